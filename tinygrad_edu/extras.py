@@ -1,0 +1,13 @@
+"""Importing the packages that only some features need."""
+
+import importlib
+from typing import Any
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError(
+            f'This needs {module.partition(".")[0]}: in the tinygrad_edu folder, run pip install ".[{extra}]"'
+        ) from None

@@ -1,0 +1,179 @@
+"""Indexing, its mirror image `scatter_add`, and what is built from the two."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..arrays import Array, Axis, Shape
+from ..graph import arraylike, value_of
+from ..registry import register_op
+from .shapes import along, at_least, axes_of, copy, moveaxis, ravel
+
+
+class Scattered:
+    """A gradient that is zero except in some pieces.
+
+    Slicing a tensor n times sends it n gradients. Filling in the zeros around each one would
+    take quadratic time, so the pieces wait here until all have arrived.
+    """
+
+    def __init__(self, piece: Array, index: Any, like: Array) -> None:
+        self.pieces, self.indices = [piece], [index]
+        self.shape, self.dtype = like.shape, like.dtype
+        self.rest: Array = None  # the sum of the contributions that were whole arrays
+
+    def dense(self) -> Array:
+        whole = scatter_add(*self.pieces, indices=tuple(self.indices), shape=self.shape)
+        return whole if self.rest is None else whole + self.rest
+
+
+def add_up(total: Array, part: Array) -> Array:
+    """The sum of two contributions to a gradient."""
+    if type(total) is not Scattered:
+        if type(part) is not Scattered:
+            return total + part
+        total, part = part, total
+    if type(part) is Scattered:
+        total.pieces += part.pieces
+        total.indices += part.indices
+    else:
+        total.rest = part if total.rest is None else total.rest + part
+    return total
+
+
+def densified(part: Array) -> Array:
+    return part.dense() if type(part) is Scattered else part
+
+
+getitem = register_op(
+    "getitem",
+    lambda x, index: x[index],
+    lambda grad, output, x, index: Scattered(grad, index, like=x),
+)
+
+
+def _scatter_add(*pieces: Array, indices: Sequence[Any], shape: Shape) -> Array:
+    output = np.zeros(shape, pieces[0].dtype)
+    for piece, index in zip(pieces, indices, strict=True):
+        if not any(map(_can_repeat, index if type(index) is tuple else (index,))):
+            output[index] += piece
+        elif type(index) is np.ndarray:  # whole rows: `add.at` is only quick on a flat array
+            width = math.prod(shape[1:])
+            flat = index.reshape(-1, 1).astype(np.intp) * width + np.arange(width)
+            np.add.at(output.reshape(-1), flat.reshape(-1), piece.reshape(-1))
+        else:
+            np.add.at(output, index, piece)
+    return output
+
+
+def _can_repeat(index: Any) -> bool:
+    if isinstance(index, np.ndarray):
+        return bool(index.dtype.kind != "b")
+    return not (index is None or index is ... or isinstance(index, slice | int | np.generic))
+
+
+scatter_add = register_op(
+    "scatter_add",
+    _scatter_add,
+    lambda grad, output, *pieces, indices, shape: [grad[index] for index in indices],
+    variadic=True,
+)
+
+
+def flip(x: Array, axis: Axis = None) -> Array:
+    x = arraylike(x)
+    axes = axes_of(x, axis)
+    return x[tuple(slice(None, None, -1 if a in axes else None) for a in range(x.ndim))]
+
+
+def array_split(x: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Array]:
+    x = arraylike(x)
+    length = x.shape[normalize_axis_index(axis, x.ndim)]
+    cuts = np.asarray(indices_or_sections).tolist()
+    if not isinstance(cuts, list):
+        if cuts < 1:
+            raise ValueError(f"split expected at least one section, but found {cuts}")
+        size, longer = divmod(length, cuts)
+        cuts = [i * size + min(i, longer) for i in range(1, cuts)]
+    bounds = itertools.pairwise([0, *cuts, length])
+    return [x[along(axis, x.ndim, slice(*pair))] for pair in bounds]
+
+
+def split(x: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Array]:
+    parts = array_split(x, indices_or_sections, axis)
+    if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
+        raise ValueError(
+            f"split cannot divide shape {np.shape(x)} into {indices_or_sections} equal sections "
+            f"along axis {axis}: use array_split for unequal ones"
+        )
+    return parts
+
+
+def take(x: Array, indices: Array, axis: int | None = None) -> Array:
+    x = ravel(x) if axis is None else arraylike(x)
+    return getitem(x, index=along(axis, x.ndim, indices) if axis else value_of(indices))
+
+
+def take_along_axis(x: Array, indices: Array, axis: int | None = -1) -> Array:
+    x = ravel(x) if axis is None else arraylike(x)
+    index: list[Array] = list(np.indices(x.shape, sparse=True))
+    index[axis or 0] = indices
+    return getitem(x, index=tuple(index))
+
+
+def _rearranged(x: Array, axis: int | None, rearrange: Any) -> Array:
+    """Let a NumPy function shuffle the positions along an axis, and fetch what is there."""
+    x = ravel(x) if axis is None else arraylike(x)
+    return take(x, rearrange(np.arange(x.shape[axis or 0])), axis or 0)
+
+
+def repeat(x: Array, repeats: Array, axis: int | None = None) -> Array:
+    return _rearranged(x, axis, lambda positions: np.repeat(positions, repeats))
+
+
+def tile(x: Array, reps: int | Sequence[int]) -> Array:
+    counts = np.atleast_1d(reps).tolist()
+    x = at_least(x, len(counts))
+    for axis, count in enumerate(counts, start=x.ndim - len(counts)):
+        x = take(x, np.tile(np.arange(x.shape[axis]), count), axis)
+    return x
+
+
+def diagonal(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    x = moveaxis(x, (axis1, axis2), (-2, -1))
+    rows = np.arange(max(0, -offset), min(x.shape[-2], x.shape[-1] - offset))
+    return x[..., rows, rows + offset]
+
+
+def diag(x: Array, k: int = 0) -> Array:
+    x = arraylike(x)
+    if x.ndim != 1:
+        return diagonal(x, k)
+    rows, size = np.arange(len(x)) + max(0, -k), len(x) + abs(k)
+    return scatter_add(x, indices=((rows, rows + k),), shape=(size, size))
+
+
+def pad(x: Array, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Array:
+    """NumPy's `pad`, in the modes constant, edge, reflect, symmetric and wrap."""
+    x = arraylike(x)
+    widths = np.broadcast_to(pad_width, (x.ndim, 2))
+    if widths.dtype.kind not in "iu" or (widths < 0).any():
+        raise ValueError(f"pad expected whole widths of at least 0, but found {pad_width}")
+    if mode in ("edge", "reflect", "symmetric", "wrap"):
+        for axis, width in enumerate(widths):
+            x = take(x, np.pad(np.arange(x.shape[axis]), width, mode), axis)  # type: ignore[call-overload]
+        return x if x.ndim else copy(x)
+    if mode != "constant":
+        raise TypeError(f"pad has no derivative in mode {mode!r}")
+    before, size = widths[:, 0].tolist(), (widths.sum(axis=1) + x.shape).astype(int).tolist()
+    inside = tuple(slice(start, start + n) for start, n in zip(before, x.shape, strict=True))
+    padded = scatter_add(x, indices=(inside,), shape=tuple(size))
+    if type(constant_values) is int and constant_values == 0:
+        return padded
+    if getattr(constant_values, "requires_grad", False):
+        raise TypeError("pad has no derivative for constant_values: use concatenate")
+    return padded + np.pad(np.zeros(x.shape, x.dtype), widths, constant_values=constant_values)

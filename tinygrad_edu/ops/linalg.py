@@ -1,0 +1,115 @@
+"""Matrix products and linear systems."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..graph import Op, arraylike
+from ..registry import register_op
+from .arithmetic import multiply
+from .indexing import diagonal
+from .reductions import sum
+from .shapes import axes_of, ravel, reshape, transpose
+from .shortcuts import product, rows
+
+
+def _matmul_left_rule(grad: Array, output: Array, a: Array, b: Array) -> Array:
+    if b.ndim == 1:
+        return grad[..., None] * b
+    if a.ndim == 1 and b.ndim > 2:
+        return product(b, grad[..., None])[..., 0]
+    return product(grad, b.mT)
+
+
+def _matmul_right_rule(grad: Array, output: Array, a: Array, b: Array) -> Array:
+    if a.ndim == 1:
+        return grad * a if b.ndim == 1 else product(a[:, None], grad[..., None, :])
+    if b.ndim == 1:
+        return product(grad if a.ndim == 2 else grad.reshape(-1), rows(a))
+    if b.ndim == 2:  # every row of the batch met the same matrix
+        return product(rows(a).T, rows(grad))
+    return product(a.mT, grad)
+
+
+matmul = register_op("matmul", product, _matmul_left_rule, _matmul_right_rule)
+
+
+def _linear(x: Array, weight: Array, bias: Array = None) -> Array:
+    return product(x, weight.T) if bias is None else product(x, weight.T) + bias
+
+
+_linear_op = register_op(
+    "linear",
+    _linear,
+    lambda grad, output, x, weight, bias=None: product(grad, weight),
+    lambda grad, output, x, weight, bias=None: product(rows(grad).T, rows(x)),
+    lambda grad, output, x, weight, bias: grad,
+)
+
+
+def linear(x: Array, weight: Array, bias: Array = None) -> Array:
+    """`x @ weight.T + bias` as one node, for a weight of shape (outputs, inputs)."""
+    return _linear_op(x, weight) if bias is None else _linear_op(x, weight, bias)
+
+
+def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
+    a, b = arraylike(a), arraylike(b)
+    left, right = axes if isinstance(axes, list | tuple) else (range(-axes, 0), range(axes))
+    left, right = axes_of(a, left), axes_of(b, right)
+    shared = [a.shape[axis] for axis in left]
+    if shared != [b.shape[axis] for axis in right]:
+        raise ValueError(f"cannot sum axes {left} of shape {a.shape} with {right} of {b.shape}")
+    a = transpose(a, [*(axis for axis in range(a.ndim) if axis not in left), *left])
+    b = transpose(b, [*right, *(axis for axis in range(b.ndim) if axis not in right)])
+    before, inner, after = a.shape[: a.ndim - len(left)], math.prod(shared), b.shape[len(right) :]
+    a, b = reshape(a, (math.prod(before), inner)), reshape(b, (inner, math.prod(after)))
+    return reshape(matmul(a, b), before + after)
+
+
+def dot(a: Array, b: Array) -> Array:
+    if np.ndim(a) == 0 or np.ndim(b) == 0:
+        return multiply(a, b)
+    return matmul(a, b) if np.ndim(a) == 1 or np.ndim(b) <= 2 else tensordot(a, b, (-1, -2))
+
+
+def vdot(a: Array, b: Array) -> Array:
+    return matmul(ravel(a), ravel(b))
+
+
+def inner(a: Array, b: Array) -> Array:
+    return multiply(a, b) if np.ndim(a) == 0 or np.ndim(b) == 0 else tensordot(a, b, (-1, -1))
+
+
+def outer(a: Array, b: Array) -> Array:
+    return matmul(reshape(a, (np.size(a), 1)), reshape(b, (1, np.size(b))))
+
+
+def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    return sum(diagonal(x, offset, axis1, axis2), -1)
+
+
+_solve: Op = register_op(
+    "solve",
+    np.linalg.solve,
+    lambda grad, output, a, b: -_solve(a.mT, grad) @ output.mT,
+    lambda grad, output, a, b: _solve(a.mT, grad),
+)
+
+
+def solve(a: Array, b: Array) -> Array:
+    """The x for which `a @ x` equals `b`."""
+    a, b = arraylike(a), arraylike(b)
+    vector = b.ndim == 1
+    if a.ndim < 2 or not b.ndim or not a.shape[-2] == a.shape[-1] == b.shape[0 if vector else -2]:
+        raise np.linalg.LinAlgError(
+            "solve expected a square matrix and a right side with as many rows, "
+            f"but found shapes {a.shape} and {b.shape}"
+        )
+    return _solve(a, b[:, None])[..., 0] if vector else _solve(a, b)
+
+
+def inv(a: Array) -> Array:
+    a = arraylike(a)
+    return solve(a, np.eye(a.shape[-1], dtype=a.dtype))

@@ -1,0 +1,148 @@
+"""Ops that rearrange values without changing them."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..arrays import Array, Axis, Shape
+from ..graph import arraylike
+from ..registry import register_op
+
+copy = register_op("copy", lambda x: x.copy(), lambda grad, output, x: grad)
+
+_astype = register_op(
+    "astype",
+    lambda x, dtype: x.astype(dtype),
+    lambda grad, output, x, dtype: grad,  # the engine gives each gradient its tensor's dtype
+)
+
+
+def astype(x: Array, dtype: Any) -> Array:
+    """Convert the elements. Integers and booleans carry no gradient."""
+    if np.dtype(dtype).kind not in "fiub":
+        raise TypeError(f"astype expected a dtype of real numbers, but found {np.dtype(dtype)}")
+    return _astype(x, dtype=np.dtype(dtype))
+
+
+_reshape = register_op(
+    "reshape",
+    lambda x, shape: x.reshape(shape),
+    lambda grad, output, x, shape: grad.reshape(x.shape),
+)
+
+
+def reshape(x: Array, shape: int | Sequence[int]) -> Array:
+    return _reshape(x, shape=shape)
+
+
+def ravel(x: Array) -> Array:
+    return reshape(x, -1)
+
+
+def axes_of(x: Array, axis: Axis) -> Shape:
+    """`axis` as a tuple of non-negative axes. None means all of them."""
+    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+
+
+def squeeze(x: Array, axis: Axis = None) -> Array:
+    x = arraylike(x)
+    axes = axes_of(x, axis)
+    if axis is not None and any(x.shape[a] != 1 for a in axes):
+        raise ValueError(f"squeeze expected size 1 along axis {axis}, but found shape {x.shape}")
+    return reshape(x, tuple(n for a, n in enumerate(x.shape) if n != 1 or a not in axes))
+
+
+def expand_dims(x: Array, axis: int | Sequence[int]) -> Array:
+    x = arraylike(x)
+    ndim = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    new_axes, sizes = normalize_axis_tuple(axis, ndim), iter(x.shape)
+    return reshape(x, tuple(1 if a in new_axes else next(sizes) for a in range(ndim)))
+
+
+def inverse_order(axes: Sequence[int]) -> Shape:
+    """The transposition that undoes `axes`."""
+    return tuple(sorted(range(len(axes)), key=lambda position: axes[position] % len(axes)))
+
+
+_transpose = register_op(
+    "transpose",
+    lambda x, axes: x.transpose(axes),
+    lambda grad, output, x, axes: grad.transpose(axes and inverse_order(axes)),
+)
+
+
+def transpose(x: Array, axes: Sequence[int] | None = None) -> Array:
+    return _transpose(x, axes=None if axes is None else tuple(axes))
+
+
+def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
+    x = arraylike(x)
+    first, second = normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
+    axes = list(range(x.ndim))
+    axes[first], axes[second] = second, first
+    return transpose(x, axes)
+
+
+def moveaxis(x: Array, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
+    x = arraylike(x)
+    moved = dict(zip(axes_of(x, destination), axes_of(x, source), strict=True))
+    others = (a for a in range(x.ndim) if a not in moved.values())
+    return transpose(x, [moved[a] if a in moved else next(others) for a in range(x.ndim)])
+
+
+def along(axis: int, ndim: int, index: Any) -> tuple[Any, ...]:
+    """The index that applies `index` to one axis."""
+    return (slice(None),) * normalize_axis_index(axis, ndim) + (index,)
+
+
+def _concatenate_rule(grad: Array, output: Array, *parts: Array, axis: int) -> list[Array]:
+    bounds = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    return [grad[along(axis, grad.ndim, slice(*pair))] for pair in itertools.pairwise(bounds)]
+
+
+_concatenate = register_op(
+    "concatenate",
+    lambda *parts, axis: np.concatenate(parts, axis),
+    _concatenate_rule,
+    variadic=True,
+)
+_stack = register_op(
+    "stack",
+    lambda *parts, axis: np.stack(parts, axis),
+    lambda grad, output, *parts, axis: [grad[along(axis, grad.ndim, i)] for i in range(len(parts))],
+    variadic=True,
+)
+
+
+def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Array:
+    if axis is None:
+        return _concatenate(*map(ravel, arrays), axis=0)
+    return _concatenate(*arrays, axis=axis)
+
+
+def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
+    return _stack(*arrays, axis=axis)
+
+
+def at_least(x: Array, ndim: int) -> Array:
+    """`x` with leading axes of size 1 added, up to `ndim` axes."""
+    x = arraylike(x)
+    return x if x.ndim >= ndim else reshape(x, (1,) * (ndim - x.ndim) + x.shape)
+
+
+def hstack(arrays: Iterable[Array]) -> Array:
+    parts = [at_least(part, 1) for part in arrays]
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+def vstack(arrays: Iterable[Array]) -> Array:
+    return concatenate([at_least(part, 2) for part in arrays])
+
+
+def column_stack(arrays: Iterable[Array]) -> Array:
+    parts = map(arraylike, arrays)
+    return concatenate([p if p.ndim > 1 else reshape(p, (math.prod(p.shape), 1)) for p in parts], 1)

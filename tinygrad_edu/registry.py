@@ -1,0 +1,65 @@
+"""The table of ops, which users add to."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from .arrays import Array, own_copy, read_only
+from .graph import Node, Op, Rule, value_of
+
+_ops: dict[str, Op] = {}
+_built_in: set[str] = set()
+
+
+def register_op(
+    name: str, forward: Callable[..., Array], *rules: Rule | None, variadic: bool = False
+) -> Op:
+    """Make an op from `forward(*inputs, **options)` and one derivative rule per input.
+
+    A rule is `rule(grad, output, *inputs, **options)`, and returns its input's gradient. Give
+    `None` for an input that has no derivative. A `variadic` op takes any number of inputs, and
+    its one rule returns a list of their gradients.
+
+    >>> cube = register_op("cube", lambda x: x**3, lambda grad, output, x: grad * 3 * x**2)
+    >>> cube([1.0, 2.0])
+    array([1., 8.])
+    """
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"register_op expected a name as its first argument, found {name!r}")
+    if name in _built_in:
+        raise ValueError(f"{name!r} is a built-in op: choose another name, such as 'my_{name}'")
+    if not callable(forward) or not all(rule is None or callable(rule) for rule in rules):
+        raise TypeError(f"the forward and the rules of {name!r} must be functions")
+    if _built_in:
+        forward = _guarded(forward, f"the forward of {name}")
+        rules = tuple(rule and _guarded(rule, f"a rule of {name}", variadic) for rule in rules)
+    _ops[name] = Op(name, forward, *rules, variadic=variadic)
+    return _ops[name]
+
+
+def registered_ops() -> dict[str, Op]:
+    """Every op by name, built-in or not."""
+    return dict(_ops)
+
+
+def seal_built_ins() -> None:
+    """From here on, ops come from users."""
+    _built_in.update(_ops)
+
+
+def _guarded(function: Callable[..., Array], role: str, many: bool = False) -> Rule:
+    """Keep a user's function from changing the graph's arrays, or sharing its own with it."""
+
+    def adopt(result: Any, on_nodes: bool) -> Array:
+        if result is None:
+            raise TypeError(f"{role} returned None, but expected an array: is a return missing?")
+        return result if on_nodes and isinstance(result, Node) else own_copy(value_of(result))
+
+    @functools.wraps(function)
+    def guarded(*values: Array, **options: Any) -> Array:
+        safe_options = {name: read_only(option) for name, option in options.items()}
+        result = function(*map(read_only, values), **safe_options)
+        on_nodes = any(isinstance(value, Node) for value in values)
+        return [adopt(item, on_nodes) for item in result] if many else adopt(result, on_nodes)
+
+    return guarded
