@@ -1,0 +1,235 @@
+"""One table of every registered op, which drives the tests of the engine, `jit` and the checks.
+
+`OP_TABLE[name]` lists cases that record the op `name`. `case.inputs(rng)` draws fresh float64
+arrays, all of them differentiable and inside the op's domain, and `case.function(*inputs)` takes
+them as Tensors or as plain arrays.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+import tinygrad_edu as tg
+
+
+class Case(NamedTuple):
+    function: Callable
+    makers: tuple[Callable, ...]
+
+    def inputs(self, rng):
+        return [np.asarray(make(rng)) for make in self.makers]
+
+
+def case(function, *makers):
+    return Case(function, makers)
+
+
+def between(low, high):
+    return lambda *shape: lambda rng: rng.uniform(low, high, shape)
+
+
+real, positive, probability = between(-2, 2), between(0.5, 2), between(0.1, 0.9)
+
+
+def nonzero(*shape):
+    return lambda rng: rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape)
+
+
+def invertible(*shape):
+    return lambda rng: rng.uniform(-1, 1, shape) + (shape[-1] + 1) * np.eye(shape[-1])
+
+
+def distribution(*shape):
+    return lambda rng: rng.dirichlet(np.full(shape[-1], 5.0), shape[:-1])
+
+
+# Elementwise ops: the function, and the domain of each input. Any shapes that broadcast will do.
+ELEMENTWISE = {
+    "add": (tg.add, real, real),
+    "subtract": (tg.subtract, real, real),
+    "multiply": (tg.multiply, real, real),
+    "divide": (tg.divide, real, nonzero),
+    "power": (tg.power, positive, real),
+    "logaddexp": (tg.logaddexp, real, real),
+    "maximum": (tg.maximum, real, real),
+    "minimum": (tg.minimum, real, real),
+    "clip": (tg.clip, real, between(-1, 0.2), between(-0.2, 1)),
+    "where": (lambda x, y: tg.where(x > y, x, y * y), real, real),
+    "negative": (tg.negative, real),
+    "square": (tg.square, real),
+    "sqrt": (tg.sqrt, positive),
+    "reciprocal": (tg.reciprocal, nonzero),
+    "sign": (tg.sign, nonzero),
+    "abs": (tg.abs, nonzero),
+    "exp": (tg.exp, real),
+    "expm1": (tg.expm1, real),
+    "log": (tg.log, positive),
+    "log1p": (tg.log1p, between(-0.5, 2)),
+    "sin": (tg.sin, real),
+    "cos": (tg.cos, real),
+    "tan": (tg.tan, between(-1, 1)),
+    "arctan": (tg.arctan, real),
+    "sigmoid": (tg.sigmoid, real),
+    "tanh": (tg.tanh, real),
+    "relu": (tg.relu, nonzero),
+    "leaky_relu": (tg.leaky_relu, nonzero),
+    "elu": (tg.elu, nonzero),
+    "softplus": (tg.softplus, real),
+    "normal_cdf": (tg.gelu, real),
+    "copy": (tg.copy, real),
+}
+
+# Ops with the signature (x, axis, keepdims=).
+REDUCTIONS = {
+    "sum": tg.sum,
+    "mean": tg.mean,
+    "max": tg.max,
+    "min": tg.min,
+    "prod": tg.prod,
+    "logsumexp": tg.logsumexp,
+    "norm": lambda x, axis=None, keepdims=False: tg.norm(x, None, axis, keepdims),
+}
+
+
+def _elementwise(function, *domains):
+    layouts = [((2, 3),) * 3, ((),) * 3]
+    if len(domains) > 1:
+        layouts += [((2, 1, 3), (4, 1), ()), ((), (3,), (2, 3))]
+    return [
+        case(function, *(domain(*shape) for domain, shape in zip(domains, shapes, strict=False)))
+        for shapes in layouts
+    ]
+
+
+def _reduction(function):
+    return [
+        case(function, real(2, 3)),
+        case(function, real()),
+        case(lambda x: function(x, 0), real(3, 2)),
+        case(lambda x: function(x, -1, keepdims=True), real(2, 3)),
+        case(lambda x: function(x, (0, -1)), real(2, 3, 2)),
+    ]
+
+
+def _reductions_of(loss, *makers):
+    return [
+        case(lambda *inputs, how=how: loss(*inputs, reduction=how), *makers)
+        for how in ("mean", "sum", "none")
+    ]
+
+
+def _summed_out(x):
+    """Only a gradient's graph holds `sum_to`: it undoes the broadcast of the row."""
+    return tg.grad(lambda row: tg.sum(tg.sin(row * x)))(np.linspace(0.5, 1, 3, dtype=x.dtype))
+
+
+_MASK = np.array([[True, False, True], [False, False, True]])
+_LABELS = np.array([2, 0, 2, 1])
+
+OP_TABLE = {
+    **{name: _elementwise(*entry) for name, entry in ELEMENTWISE.items()},
+    **{name: _reduction(function) for name, function in REDUCTIONS.items()},
+    "astype": [case(lambda x: tg.astype(x, x.dtype), real(2, 3))],
+    "reshape": [
+        case(lambda x: tg.reshape(x, (3, -1)), real(2, 3)),
+        case(lambda x: tg.squeeze(x), real(1, 1)),
+        case(lambda x: tg.expand_dims(x, (0, -1)), real(3)),
+    ],
+    "transpose": [
+        case(tg.transpose, real(2, 3)),
+        case(lambda x: tg.transpose(x, (1, -1, 0)), real(2, 3, 2)),
+        case(lambda x: tg.swapaxes(x, 0, -1), real(2, 1, 3)),
+    ],
+    "broadcast_to": [
+        case(lambda x: tg.broadcast_to(x, (2, 2, 3)), real(2, 1)),
+        case(lambda x: tg.broadcast_to(x, 3), real()),
+    ],
+    "sum_to": [case(_summed_out, real(2, 3))],
+    "concatenate": [
+        case(lambda x, y: tg.concatenate([x, y, x]), real(2, 3), real(1, 3)),
+        case(lambda x, y: tg.concatenate([x, y], -1), real(2, 3), real(2, 1)),
+    ],
+    "stack": [
+        case(lambda x, y: tg.stack([x, y, x]), real(), real()),
+        case(lambda x, y: tg.stack([x, y], -1), real(2, 3), real(2, 3)),
+    ],
+    "getitem": [
+        case(lambda x: x[1], real(3)),
+        case(lambda x: x[::-1, None, 1:], real(2, 3)),
+        case(lambda x: x[np.array([2, 0, 2, -1])], real(3, 2)),
+        case(lambda x: x[[0, 1, 1], ..., [2, 0, 0]], real(2, 2, 3)),
+        case(lambda x: x[_MASK], real(2, 3)),
+        case(lambda x: x[0] * x[1] + x[0] + x, real(2, 3)),
+    ],
+    "scatter_add": [
+        case(lambda x: tg.pad(x, ((1, 0), (2, 1))), real(2, 3)),
+        case(lambda x: tg.diag(x, 1), real(3)),
+    ],
+    "cumsum": [case(tg.cumsum, real(2, 3)), case(lambda x: tg.cumsum(x, -2), real(3, 2))],
+    "softmax": [
+        case(tg.softmax, real(2, 3)),
+        case(tg.softmax, real(3)),
+        case(lambda x: tg.softmax(x, 0), real(2, 3)),
+        case(lambda x: tg.softmax(x, (0, 2)), real(2, 2, 3)),
+    ],
+    "log_softmax": [
+        case(tg.log_softmax, real(2, 3)),
+        case(lambda x: tg.log_softmax(x, 0), real(2, 3)),
+        case(lambda x: tg.log_softmax(x, None), real(2, 3)),
+    ],
+    "matmul": [
+        case(tg.matmul, real(*a), real(*b))
+        for a, b in [
+            ((3,), (3,)),
+            ((2, 3), (3,)),
+            ((3,), (3, 2)),
+            ((2, 3), (3, 4)),
+            ((2, 4, 3), (3,)),
+            ((3,), (2, 3, 4)),
+            ((2, 4, 3), (3, 2)),
+            ((4, 3), (2, 3, 2)),
+            ((2, 1, 2, 3), (3, 3, 1)),
+        ]
+    ],
+    "linear": [
+        case(tg.linear, real(4, 3), real(2, 3), real(2)),
+        case(tg.linear, real(3), real(2, 3), real(2)),
+        case(tg.linear, real(2, 4, 3), real(2, 3), real(2)),
+        case(tg.linear, real(4, 3), real(2, 3)),
+    ],
+    "einsum": [
+        case(lambda a, b: tg.einsum("ij,jk->ki", a, b), real(2, 3), real(3, 4)),
+        case(lambda a, b: tg.einsum("...ij,...j", a, b), real(2, 2, 3), real(1, 3)),
+        case(lambda a, b: tg.einsum("ii,j->j", a, b), real(3, 3), real(2)),
+        case(lambda *xs: tg.einsum("i,ij,j->", *xs), real(2), real(2, 3), real(3)),
+    ],
+    "solve": [
+        case(tg.solve, invertible(3, 3), real(3)),
+        case(tg.solve, invertible(3, 3), real(2, 3, 2)),
+        case(tg.solve, invertible(2, 3, 3), real(3)),
+        case(tg.inv, invertible(2, 2)),
+    ],
+    "mse_loss": _reductions_of(tg.mse_loss, real(2, 3), real(2, 3)),
+    "binary_cross_entropy": _reductions_of(
+        tg.binary_cross_entropy, probability(2, 3), probability(2, 3)
+    ),
+    "binary_cross_entropy_with_logits": _reductions_of(
+        tg.binary_cross_entropy_with_logits, real(2, 3), probability(2, 3)
+    ),
+    "nll_loss": [
+        *_reductions_of(tg.cross_entropy, real(4, 3), distribution(4, 3)),
+        *_reductions_of(lambda x, **how: tg.cross_entropy(x, _LABELS, **how), real(4, 3)),
+        case(lambda x: tg.cross_entropy(x, _LABELS, [1, 2, 3], label_smoothing=0.1), real(4, 3)),
+    ],
+}
+OP_TABLE["power"] += [
+    case(lambda x: x**2 + x**3 + x**-1 + x**0, nonzero(3)),
+    case(lambda x: x**0.5 + 2**x, positive(3)),
+]
+OP_TABLE["leaky_relu"] += [case(lambda x: tg.leaky_relu(x, 1.5), nonzero(2, 3))]
+OP_TABLE["elu"] += [case(lambda x: tg.elu(x, 0.5), nonzero(2, 3))]
+
+# For `pytest.mark.parametrize("name, case", CASES, ids=CASE_IDS)`.
+CASES = [(name, case) for name, cases in OP_TABLE.items() for case in cases]
+CASE_IDS = [f"{name}-{i}" for name, cases in OP_TABLE.items() for i in range(len(cases))]
