@@ -1,0 +1,77 @@
+"""Modules that hold other modules."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+from ..arrays import Array
+from .module import Module
+
+
+class Sequential(Module):
+    """Layers, or plain functions, that are called one after another. A dict gives them names.
+
+    >>> from tinygrad_edu import nn
+    >>> model = nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 1))
+    >>> model([[0.5, 1.0]]).shape, model[0].weight.shape, len(model[:2])
+    ((1, 1), (8, 2), 2)
+    """
+
+    def __init__(self, *layers: Any) -> None:
+        named = len(layers) == 1 and isinstance(layers[0], Mapping)
+        for name, layer in layers[0].items() if named else enumerate(layers):
+            self._put(str(name), layer)
+
+    def forward(self, x: Array) -> Array:
+        for layer in self.__dict__.values():
+            if callable(layer):
+                x = layer(x)
+        return x
+
+    def _put(self, name: str, layer: Any) -> None:
+        if isinstance(layer, type):
+            raise TypeError(f"Sequential found the class {layer.__name__}: add (), to make a layer")
+        if not callable(layer):
+            raise TypeError(
+                f"Sequential expected layers, but found {type(layer).__name__} at position {name}: "
+                "pass a list of layers as Sequential(*layers)"
+            )
+        setattr(self, name, layer)
+
+    def _names(self) -> list[str]:
+        return [name for name, layer in vars(self).items() if callable(layer)]
+
+    def _name_at(self, index: int) -> str:
+        names = self._names()
+        if not -len(names) <= index < len(names):
+            raise IndexError(f"Sequential has {len(names)} layers, so there is no layer {index}")
+        return names[index]
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def __iter__(self) -> Iterator[Any]:
+        return (getattr(self, name) for name in self._names())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            part = Sequential({name: getattr(self, name) for name in self._names()[index]})
+            part.training = self.training
+            return part
+        return getattr(self, self._name_at(index))
+
+    def __setitem__(self, index: int, layer: Callable[[Array], Array]) -> None:
+        self._put(self._name_at(index), layer)
+
+    def append(self, layer: Callable[[Array], Array]) -> Self:
+        numbers = [int(name) + 1 for name in self._names() if name.isdecimal()]
+        self._put(str(max([len(self), *numbers])), layer)
+        return self
+
+    def _parts(self) -> list[tuple[str, Any]]:
+        layers = zip(self._names(), self, strict=True)
+        return [(name, getattr(layer, "__name__", layer)) for name, layer in layers]
+
+
+# Plain lists and dicts do here what these do in PyTorch. The names let one model run on both.
+ModuleList = ParameterList = list
+ModuleDict = ParameterDict = dict

@@ -1,0 +1,230 @@
+"""`Module`: a function with parameters, which it finds by looking through its attributes."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from .. import updates
+from ..graph import value_of
+from ..mode import thread
+from ..tensor import Tensor
+from .checking import float_dtype
+from .parameter import is_parameter, name_after
+from .state import KeyReport, load_state
+
+T = TypeVar("T")
+
+
+class Module:
+    """Subclass this, keep layers and parameters in attributes, and write `forward`.
+
+    >>> from tinygrad_edu import nn
+    >>> class Net(nn.Module):
+    ...     def __init__(self):
+    ...         self.layers = [nn.Linear(2, 4), nn.Linear(4, 1)]
+    ...     def forward(self, x):
+    ...         return self.layers[1](self.layers[0](x).tanh())
+    >>> Net()
+    Net(  # 17 parameters
+      (layers.0): Linear(in_features=2, out_features=4, bias=True)  # 12 parameters
+      (layers.1): Linear(in_features=4, out_features=1, bias=True)  # 5 parameters
+    )
+    """
+
+    training = True
+    _buffers: Mapping[str, bool] = {}  # attribute name -> whether `state_dict` holds it
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        mode = thread.mode
+        outer = mode.scope
+        mode.scope = (self, outer)  # each node remembers the layer that made it
+        try:
+            return self.forward(*args, **kwargs)
+        finally:
+            mode.scope = outer
+
+    if TYPE_CHECKING:
+        forward: Callable[..., Any]  # each subclass has a signature of its own
+    else:
+
+        def forward(self, *args, **kwargs):
+            raise NotImplementedError(f"{type(self).__name__} has no forward(self, x): write one")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if is_parameter(value):
+            name_after(value, name)
+        elif value is not None and is_parameter(getattr(self, name, None)):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a parameter, and the {type(value).__name__} in "
+                f"its place would be neither trained nor saved: use .{name}.assign(values), or "
+                "wrap the values in nn.Parameter"
+            )
+        elif value is not None and name in self._buffers:
+            value = Tensor(value, name=name)
+        super().__setattr__(name, value)
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Keep a tensor that is not trained, but is converted and (if `persistent`) saved."""
+        self._buffers = {**self._buffers, name: persistent}
+        setattr(self, name, tensor)
+
+    # What it holds
+
+    def _members(self) -> list[tuple[str, Any]]:
+        """Its own parameters, buffers and modules, in PyTorch's order."""
+        attributes = vars(self)
+        parameters = {name: item for name, item in attributes.items() if is_parameter(item)}
+        buffers = {name: attributes.get(name) for name in self._buffers}
+        members = [(n, t) for n, t in {**parameters, **buffers}.items() if t is not None]
+        for name, item in attributes.items():
+            if not isinstance(item, Tensor):
+                members += _found_in(item, name)
+        return members
+
+    def _walk(
+        self, prefix: str = "", above: tuple[Module, ...] = ()
+    ) -> Iterator[tuple[str, Any, bool]]:
+        """(path, item, whether it is saved) of everything inside, once for each place it has."""
+        above += (self,)
+        for name, item in self._members():
+            if not any(item is module for module in above):  # a child may point to its parent
+                yield prefix + name, item, self._buffers.get(name, True)
+                if isinstance(item, Module):
+                    yield from item._walk(f"{prefix}{name}.", above)
+
+    def _named(self, wanted: Callable[[Any], bool]) -> list[tuple[str, Any]]:
+        return _once((path, item) for path, item, _ in self._walk() if wanted(item))
+
+    def named_parameters(self) -> list[tuple[str, Tensor]]:
+        """Each parameter with its path. A shared one is listed once."""
+        found = self._named(is_parameter)
+        for path, parameter in found:
+            name_after(parameter, path)
+        return found
+
+    def parameters(self) -> list[Tensor]:
+        return [parameter for _, parameter in self.named_parameters()]
+
+    def named_buffers(self) -> list[tuple[str, Tensor]]:
+        return self._named(lambda item: isinstance(item, Tensor) and not is_parameter(item))
+
+    def buffers(self) -> list[Tensor]:
+        return [buffer for _, buffer in self.named_buffers()]
+
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """This module, under the path "", and every module inside it."""
+        return [("", self), *self._named(lambda item: isinstance(item, Module))]
+
+    def modules(self) -> list[Module]:
+        return [module for _, module in self.named_modules()]
+
+    def named_children(self) -> list[tuple[str, Module]]:
+        return _once(pair for pair in self._members() if isinstance(pair[1], Module))
+
+    def children(self) -> list[Module]:
+        return [module for _, module in self.named_children()]
+
+    # Saving and loading
+
+    def _state(self) -> dict[str, Tensor]:
+        return {path: t for path, t, saved in self._walk() if saved and isinstance(t, Tensor)}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Copies of the parameters and buffers, under PyTorch's keys. Training leaves them be."""
+        return {path: Tensor(tensor) for path, tensor in self._state().items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> KeyReport:
+        """Take the values of arrays, Tensors or PyTorch's tensors: all of them, or none.
+
+        Without `strict`, missing and unexpected keys are returned instead of refused.
+        """
+        return load_state(type(self).__name__, self._state(), state_dict, strict)
+
+    # Changing the whole model
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout and batch statistics on, here and in every module inside."""
+        if not isinstance(mode, bool):
+            raise TypeError(
+                f"train expected True or False, but found {type(mode).__name__}: it only switches "
+                "dropout and batch statistics on or off, and an optimizer does the training"
+            )
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def astype(self, dtype: Any) -> Self:
+        """Convert the float parameters and buffers, with their gradients, in place."""
+        dtype = float_dtype(dtype)
+        tensors = [t for t in self.parameters() + self.buffers() if t.dtype.kind == "f"]
+        tensors = [tensor for tensor in tensors if tensor.dtype != dtype]
+        gradients = [updates.gradient_of(tensor) for tensor in tensors]
+        updates.clear_gradients(tensors)
+        updates.update(tensors, [value_of(tensor).astype(dtype) for tensor in tensors])
+        for tensor, gradient in zip(tensors, gradients, strict=True):
+            tensor.grad = gradient
+        return self
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or thaw every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self) -> None:
+        updates.clear_gradients(self.parameters())
+
+    def apply(self, function: Callable[[Module], object]) -> Self:
+        """Call `function` on every module, inner ones before those that hold them."""
+        for module in reversed(self.modules()):
+            function(module)
+        return self
+
+    # Printing
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows in the brackets."""
+        return ""
+
+    def __repr__(self) -> str:
+        return self._described(())
+
+    def _described(self, above: tuple[Module, ...]) -> str:
+        name, settings = type(self).__name__, self.extra_repr()
+        if any(self is module for module in above):
+            return f"{name}(...)"
+        count = sum(parameter.size for _, parameter in self._named(is_parameter))
+        note = f"  # {count:,} parameter{'s' * (count != 1)}" if count else ""
+        lines = [
+            f"({path}): {part._described((*above, self)) if isinstance(part, Module) else part}"
+            for path, part in self._parts()
+        ]
+        if not lines:
+            return f"{name}({settings}){note}"
+        body = textwrap.indent("\n".join([settings, *lines] if settings else lines), "  ")
+        return f"{name}({note}\n{body}\n)"
+
+    def _parts(self) -> list[tuple[str, Any]]:
+        return [pair for pair in self._members() if isinstance(pair[1], Module)]
+
+
+def _found_in(item: Any, path: str, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """The modules and parameters in nested lists, tuples and dicts."""
+    if isinstance(item, Module) or is_parameter(item):
+        yield path, item
+    elif isinstance(item, list | tuple | dict) and id(item) not in above:
+        for key, inner in item.items() if isinstance(item, dict) else enumerate(item):
+            if isinstance(inner, Module | Tensor | list | tuple | dict):
+                yield from _found_in(inner, f"{path}.{key}", (*above, id(item)))
+
+
+def _once(named: Iterable[tuple[str, T]]) -> list[tuple[str, T]]:
+    first: dict[int, tuple[str, T]] = {}
+    for path, item in named:
+        first.setdefault(id(item), (path, item))
+    return list(first.values())

@@ -1,0 +1,34 @@
+"""`Parameter`: a tensor that a module trains."""
+
+from typing import Any
+
+from ..tensor import Tensor
+
+
+class Parameter(Tensor):
+    """A tensor that `Module.parameters` lists, and that stays listed while it is frozen."""
+
+    __slots__ = ()
+
+    def __init__(
+        self, data: Any, requires_grad: bool = True, name: str | None = None, dtype: Any = None
+    ) -> None:
+        super().__init__(data, requires_grad, name, dtype)
+
+
+def is_parameter(item: Any) -> bool:
+    """A plain leaf that requires a gradient counts too, or it would silently go untrained."""
+    return isinstance(item, Parameter) or (
+        isinstance(item, Tensor) and item.requires_grad and item.op is None
+    )
+
+
+class _Path(str):
+    """A name that a module gave, as opposed to one that the user chose."""
+
+
+def name_after(tensor: Tensor, path: str) -> None:
+    """Call a tensor by its place in the largest module that has listed it."""
+    name = tensor.name
+    if name is None or (isinstance(name, _Path) and not name.endswith(f".{path}")):
+        tensor.name = _Path(path)
