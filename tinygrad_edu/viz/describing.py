@@ -1,0 +1,87 @@
+"""Arrays and options in a few characters."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+
+MOST_IN_A_VECTOR, MOST_ROWS, MOST_COLUMNS = 6, 4, 4  # anything larger is summarised
+
+
+def number(x: Any, digits: int = 4) -> str:
+    if isinstance(x, bool | np.bool_ | int | np.integer) and -(10**9) < x < 10**9:
+        return str(x)
+    text = f"{float(x) + 0.0:.{digits}g}"  # adding zero turns -0 into 0
+    return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+def is_small(array: Array) -> bool:
+    shape = np.shape(array)
+    if len(shape) == 2:
+        return 0 < shape[0] <= MOST_ROWS and 0 < shape[1] <= MOST_COLUMNS
+    return len(shape) < 2 and np.size(array) <= MOST_IN_A_VECTOR
+
+
+def in_full(array: Array) -> str:
+    if not np.ndim(array):
+        return number(np.asarray(array)[()])
+    return f"[{', '.join(map(in_full, array))}]"
+
+
+def summary(array: Array) -> list[str]:
+    """The range, the mean, and how many elements are not finite."""
+    array = np.asarray(array)
+    finite = array[np.isfinite(array)]
+    lines = []
+    if finite.size:
+        low, high = finite.min(), finite.max()
+        with np.errstate(over="ignore"):
+            mean = finite.mean(dtype=float)
+        lines = [f"{number(low, 3)} to {number(high, 3)}", f"mean {number(mean, 3)}"]
+        if low == high:
+            lines = [f"{'all' if finite.size == array.size else 'others'} {number(low)}"]
+    counts = {"nan": np.isnan(array).sum(), "inf": np.isinf(array).sum()}
+    return [f"{count:,} {kind}" for kind, count in counts.items() if count] + lines or ["empty"]
+
+
+def one_line(array: Array) -> str:
+    if is_small(array):
+        return in_full(array)
+    return f"shape {np.shape(array)}: {', '.join(summary(array))}"
+
+
+def size_of(gradient: Array) -> float:
+    """The mean magnitude: the one measure of a gradient in every picture and plot."""
+    with np.errstate(over="ignore"):
+        return float(np.abs(gradient).mean(dtype=float)) if np.size(gradient) else 0.0
+
+
+def options_of(node: Any) -> list[str]:
+    """An op's options as they would be typed, without those that are switched off."""
+    return [
+        f"{name}=[{_option(option).removeprefix('(').removesuffix(')')}]"
+        if name == "index"
+        else f"{name}={_option(option)}"
+        for name, option in node.options.items()
+        if option is not None and option is not False
+    ]
+
+
+def _option(option: Any) -> str:
+    if isinstance(option, np.ndarray | np.generic) and option.dtype.kind in "biuf":
+        return in_full(option) if is_small(option) else f"array{option.shape}"
+    if isinstance(option, slice):
+        parts = (option.start, option.stop, option.step)
+        return ":".join("" if part is None else str(part) for part in parts).removesuffix(":")
+    if isinstance(option, tuple | list):
+        items = [_option(item) for item in option[:6]] + ["…"] * (len(option) > 6)
+        return ("({})" if isinstance(option, tuple) else "[{}]").format(", ".join(items))
+    if isinstance(option, float):
+        return number(option)
+    text = "..." if option is ... else getattr(option, "__name__", None) or str(option)
+    return text if len(text) <= 40 else f"{text[:39]}…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

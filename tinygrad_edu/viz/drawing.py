@@ -1,0 +1,176 @@
+"""`draw`: the graph as a picture."""
+
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from ..graph import Node
+from ..rendering import Digraph, FilePath
+from ..updates import gradient_of
+from .colors import GREY, INK, GradientScale
+from .describing import size_of
+from .diagram import Block, Diagram, Value
+from .labels import block_label, has_ports, legend_label, plain_label, value_label, width_of
+from .reading import Call, Namer, Names, ops_under
+from .rows import into_rows
+
+MAX_OPS = 150
+
+
+def draw(
+    output: Node,
+    path: FilePath | None = None,
+    *,
+    names: Names = None,
+    depth: int | None = None,
+    findings: Iterable[Any] = (),
+    max_ops: int = MAX_OPS,
+    wrap: bool = True,
+) -> Digraph:
+    """Draw the graph under `output`, with each value and, after `backward`, each gradient.
+
+    The result is a `graphviz.Digraph`, which a notebook shows inline.
+
+    - `path`: also save the picture, as .svg, .png or .pdf.
+    - `names`: names for tensors, arrays and models; usually `locals()`.
+    - `depth`: how many levels of modules to open. At 0 a model is one block, at 1 each layer is.
+    - `findings`: what `diagnose` returned, to be marked.
+    - `max_ops`: with more ops than this, the middle of the graph is folded.
+    - `wrap`: break a long graph into rows that fit a page.
+
+    >>> import tinygrad_edu as tg
+    >>> x = tg.Tensor(3.0, requires_grad=True)
+    >>> b"multiply" in draw(x * x, names={"x": x}).pipe(format="svg")
+    True
+    """
+    ops = ops_under(output, "draw")
+    if depth is not None and operator.index(depth) < 0:
+        raise ValueError(f"draw expected a depth of 0 or more, or None, but found {depth}")
+    if max_ops < 2:
+        raise ValueError(f"draw expected max_ops to be at least 2, but found {max_ops}")
+    diagram = Diagram(output, ops, Namer(ops, names), gradient_of, depth, max_ops)
+    graph = Drawing(diagram, findings, wrap).graph
+    if path is not None:
+        graph.write(path)
+    return graph
+
+
+class Drawing:
+    """Writes a diagram as DOT. Ids and classes in the SVG let a web page find its parts."""
+
+    def __init__(self, diagram: Diagram, findings: Iterable[Any] = (), wrap: bool = True) -> None:
+        self.diagram = diagram
+        self.sizes = {v: size_of(v.grad) for v in diagram.values if v.grad is not None}
+        self.scale = GradientScale(self.sizes.values())
+        self.notes = _notes(diagram, findings)
+        self.home: dict[Value, int] = {}  # the row in which each value is drawn
+        self.links: dict[Value, int] = {}  # the numbers of the values that other rows use
+        self.hidden_call = _whole_model(diagram)
+        self.graph = Digraph(
+            "backpropagation",
+            graph_attr={"rankdir": "LR", "ranksep": "0.3", "nodesep": "0.18", "pad": "0.15"},
+            node_attr={"shape": "plain", "fontname": "Helvetica"},
+            edge_attr={"arrowsize": "0.6"},
+        )
+        self.graph.attr(fontname="Helvetica", tooltip=" ")
+
+        rows = into_rows(diagram, width_of) if wrap else [diagram.blocks]
+        for row, blocks in enumerate(rows):
+            for block in blocks:
+                for value in (*(value for _, value in block.inputs), *block.outputs):
+                    if self.home.setdefault(value, row) != row:
+                        self.links.setdefault(value, len(self.links) + 1)
+        self.drawn: set[Value] = set()
+        for row, blocks in reversed([*enumerate(rows)]):  # Graphviz stacks them from the bottom
+            self._row(row, blocks)
+
+        remarks = []
+        if not diagram.blocks:
+            self._value(self.graph, diagram.output)
+            remarks.append("No op was recorded: that takes an input with requires_grad=True.")
+        kinds = {value.kind for value in diagram.values}
+        self.graph.attr(label=legend_label(kinds, self.scale, remarks), labeljust="l")
+
+    def _row(self, row: int, blocks: list[Block]) -> None:
+        self._boxes(self.graph, row, blocks, level=0)
+        arrived: set[Value] = set()
+        for block in blocks:
+            for position, value in block.inputs:
+                tail = value.id
+                if self.home[value] != row:
+                    tail = f"{value.id}_row{row}"
+                    if value not in arrived:
+                        self._link(tail, value)
+                    arrived.add(value)
+                elif value not in self.drawn:
+                    self._value(self.graph, value)
+                head = f"{block.id}:p{position}:w" if has_ports(block) else block.id
+                self._edge(tail, head, value, f"into-{block.id}")
+            for value in block.outputs:
+                self._edge(block.id, value.id, value, f"from-{block.id}")
+        for value in self.links:
+            if self.home[value] == row:
+                self._link(f"{value.id}_onward", value)
+                self._edge(value.id, f"{value.id}_onward", value, f"onward-{value.id}")
+
+    def _boxes(self, graph: Any, row: int, blocks: list[Block], level: int) -> None:
+        """Draw the blocks of one layer, and a box for each layer inside it."""
+        inner: defaultdict[int, list[Block]] = defaultdict(list)
+        for block in blocks:
+            if len(block.calls) > level:
+                inner[id(block.calls[level])].append(block)
+                continue
+            label = block_label(block, self.notes[block])
+            graph.node(block.id, label, id=block.id, tooltip=" ")
+            beside = [v for _, v in block.inputs if v.kind in ("parameter", "constant")]
+            for value in beside + block.outputs:
+                if self.home[value] == row and value not in self.drawn:
+                    self._value(graph, value)
+        for members in inner.values():
+            call = members[0].calls[level]
+            if call is self.hidden_call:
+                self._boxes(graph, row, members, level + 1)
+                continue
+            box = Digraph(f"cluster_{members[0].id}_{level}")
+            title = plain_label(self.diagram.namer.layer(call[0]), INK)
+            shade = "#f3faf7" if level % 2 else "#fbfdfc"
+            box.attr(label=title, labeljust="l", style="rounded,filled", margin="7")
+            box.attr(color="#8fbfae", fillcolor=shade)
+            self._boxes(box, row, members, level + 1)
+            graph.subgraph(box)
+
+    def _value(self, graph: Any, value: Value) -> None:
+        self.drawn.add(value)
+        label = value_label(value, self.notes[value])
+        graph.node(value.id, label, id=value.id, tooltip=value.kind)
+
+    def _link(self, name: str, value: Value) -> None:
+        """A numbered tag that carries a value from one row to another."""
+        text = f"{self.links[value]}" + (f": {value.name}" if value.name else "")
+        shape = {"shape": "cds", "width": "0.4", "height": "0.4", "margin": "0.1,0", "color": GREY}
+        self.graph.node(name, plain_label(text), tooltip="joins two rows", **shape)
+
+    def _edge(self, tail: str, head: str, value: Value, role: str) -> None:
+        style = self.scale.style(self.sizes.get(value))
+        self.graph.edge(tail, head, **style, **{"class": role})
+
+
+def _whole_model(diagram: Diagram) -> Call | None:
+    """A box around everything would say nothing, so a lone model with layers gets none."""
+    outermost = {id(block.calls[0]): block.calls[0] for block in diagram.blocks if block.calls}
+    nested = any(len(b.calls) + (b.kind == "layer") > 1 for b in diagram.blocks)
+    return next(iter(outermost.values())) if len(outermost) == 1 and nested else None
+
+
+def _notes(diagram: Diagram, findings: Iterable[Any]) -> defaultdict[Block | Value, list[str]]:
+    """Each finding, on its op or on the fold that hides its op."""
+    marks: Counter[tuple[Block | Value, str]] = Counter()
+    for finding in findings:
+        place = diagram.block_of.get(finding.node) or diagram.value_of(finding.node)
+        if place is not None:
+            marks[place, finding.kind] += 1
+    notes: defaultdict[Block | Value, list[str]] = defaultdict(list)
+    for (place, kind), count in marks.items():
+        notes[place].append(kind if count == 1 else f"{kind} × {count}")
+    return notes
