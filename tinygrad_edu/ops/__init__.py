@@ -2,6 +2,7 @@
 
 # ruff: noqa: I001
 from ..registry import seal_built_ins
+from . import convolution, normalization  # noqa: F401  (the ops behind nn's layers)
 from .activations import elu, gelu, leaky_relu, logaddexp, relu, sigmoid, silu, softplus, tanh
 from .arithmetic import (
     abs, add, arctan, cos, divide, exp, expm1, log, log1p, log2, log10, multiply, negative, power,

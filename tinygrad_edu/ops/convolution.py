@@ -1,0 +1,223 @@
+"""Convolution and pooling over images of shape (batch, channels, height, width).
+
+Both look at an image through a sliding window. Copy what each position of the window sees into a
+row, and a convolution is one matrix product. Results keep the shape above, but lie in memory with
+the channels last, which is how that product delivers them and how the next layer wants them.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, Shape
+from ..graph import Op
+from ..registry import register_op
+from .shapes import astype
+from .shortcuts import rows, total
+
+_CHUNK = 2**17  # elements in the rows of a few images, so that they stay in the cache
+_FEW_CHANNELS = 8  # NumPy copies run by run, and a run of fewer channels is not worth starting
+
+
+class Window(NamedTuple):
+    """How a window slides. Each field has one entry for the height and one for the width."""
+
+    size: tuple[int, int]
+    stride: tuple[int, int] = (1, 1)
+    before: tuple[int, int] = (0, 0)  # padding
+    after: tuple[int, int] = (0, 0)
+    dilation: tuple[int, int] = (1, 1)
+
+    def span(self, axis: int) -> int:
+        return self.dilation[axis] * (self.size[axis] - 1) + 1
+
+    def padded(self, shape: Shape) -> Shape:
+        return (*shape[:2], *(self.before[a] + shape[2 + a] + self.after[a] for a in (0, 1)))
+
+    def positions(self, shape: Shape) -> Shape:
+        """The height and width of the result, for images of this shape."""
+        padded = self.padded(shape)
+        return tuple((padded[2 + a] - self.span(a)) // self.stride[a] + 1 for a in (0, 1))
+
+    def inside(self, padded: Array) -> Array:
+        (top, left), (bottom, right) = self.before, self.after
+        return padded[:, :, top : padded.shape[2] - bottom, left : padded.shape[3] - right]
+
+    def view(self, padded: Array) -> Array:
+        """What it sees, uncopied, with shape (*size, batch, channels, *positions)."""
+        batch, channel, down, across = padded.strides
+        positions = [(padded.shape[2 + a] - self.span(a)) // self.stride[a] + 1 for a in (0, 1)]
+        within = (down * self.dilation[0], across * self.dilation[1])
+        between = (down * self.stride[0], across * self.stride[1])
+        return np.lib.stride_tricks.as_strided(
+            padded, (*self.size, *padded.shape[:2], *positions), (*within, batch, channel, *between)
+        )
+
+    def offsets(self) -> Iterator[tuple[int, int]]:
+        return itertools.product(range(self.size[0]), range(self.size[1]))
+
+
+def _empty(shape: Shape, dtype: Any, channels_last: bool) -> Array:
+    if not channels_last:
+        return np.empty(shape, dtype)
+    *leading, channels, height, width = shape
+    return np.empty((*leading, height, width, channels), dtype).swapaxes(-1, -2).swapaxes(-2, -3)
+
+
+def _has_channels_last(images: Array) -> bool:
+    return bool(images.shape[-3] > 1 and images.strides[-3] < images.strides[-1])
+
+
+def _padded(x: Array, window: Window, fill: float, channels_last: bool) -> Array:
+    shape = window.padded(x.shape)
+    if shape == x.shape and channels_last == _has_channels_last(x):
+        return x
+    padded = _empty(shape, x.dtype, channels_last)
+    padded[...] = fill
+    window.inside(padded)[...] = x
+    return padded
+
+
+# Unfolding and folding are each other's derivative.
+
+
+def _unfold(x: Array, window: Window, fill: float = 0) -> Array:
+    channels_last = _has_channels_last(x)
+    view = window.view(_padded(x, window, fill, channels_last))
+    patches = _empty(view.shape, x.dtype, channels_last)
+    patches[...] = view
+    return patches
+
+
+def _fold(patches: Array, window: Window, shape: Shape) -> Array:
+    """Add each patch to the place that `unfold` would take it from."""
+    padded = _empty(window.padded(shape), patches.dtype, _has_channels_last(patches))
+    padded[...] = 0
+    view = window.view(padded)
+    overlapping = any(window.span(axis) > window.stride[axis] for axis in (0, 1))
+    for offset in window.offsets():
+        if overlapping:
+            np.add(place := view[offset], patches[offset], out=place)
+        else:
+            view[offset] = patches[offset]
+    return window.inside(padded)
+
+
+unfold: Op = register_op(
+    "unfold",
+    _unfold,
+    lambda grad, output, x, window, fill=0: fold(grad, window=window, shape=x.shape),
+)
+fold: Op = register_op(
+    "fold", _fold, lambda grad, output, patches, window, shape: unfold(grad, window=window)
+)
+
+
+def _max_pool(x: Array, window: Window) -> Array:
+    view = window.view(_padded(x, window, -np.inf, _has_channels_last(x)))
+    first, *others = (view[offset] for offset in window.offsets())
+    output = first.copy(order="K")
+    for other in others:
+        np.maximum(output, other, out=output)
+    return output
+
+
+def _max_pool_rule(grad: Array, output: Array, x: Array, window: Window) -> Array:
+    winners = unfold(x, window=window, fill=-np.inf) == output
+    ties = astype(winners, grad.dtype).sum((0, 1))
+    return fold(grad / ties * winners, window=window, shape=x.shape)
+
+
+max_pool2d = register_op("max_pool2d", _max_pool, _max_pool_rule)
+
+
+# A convolution ties together images, weights and results. Each of the next three ops computes one
+# of them from the other two, so the derivatives of each are the other two ops.
+
+
+def _chunks(shape: Shape, window: Window) -> Iterator[slice]:
+    per_image = shape[1] * math.prod(window.size + window.positions(shape))
+    step = max(1, _CHUNK // max(1, per_image))
+    return (slice(start, start + step) for start in range(0, shape[0], step))
+
+
+def _patch_rows(x: Array, window: Window) -> Iterator[tuple[slice, Array]]:
+    """For a few images at a time, a matrix with a row (height, width, channel) per position."""
+    channels_last = x.shape[1] >= _FEW_CHANNELS
+    view = window.view(_padded(x, window, 0, channels_last))
+    length = x.shape[1] * math.prod(window.size)
+    for chunk in _chunks(x.shape, window):
+        if channels_last:
+            yield chunk, view[:, :, chunk].transpose(2, 4, 5, 0, 1, 3).reshape(-1, length)
+        else:  # the same matrix, filled column by column
+            yield chunk, view[:, :, chunk].transpose(0, 1, 3, 2, 4, 5).reshape(length, -1).T
+
+
+def _pixel_rows(images: Array) -> Array:
+    return rows(images.transpose(0, 2, 3, 1))
+
+
+def _conv(x: Array, weight: Array, bias: Array = None, *, window: Window) -> Array:
+    (height, width), filters = window.positions(x.shape), len(weight)
+    dtype = np.result_type(x, weight, weight if bias is None else bias)
+    kernel = weight.transpose(2, 3, 1, 0).reshape(-1, filters)
+    biases = None if bias is None else np.tile(bias, width)  # one long run instead of many short
+    output = np.empty((len(x), height, width, filters), dtype)
+    for chunk, patches in _patch_rows(x, window):
+        np.matmul(patches, kernel, out=output[chunk].reshape(-1, filters))
+        if biases is not None:
+            np.add(lines := output[chunk].reshape(-1, biases.size), biases, out=lines)
+    return output.transpose(0, 3, 1, 2)
+
+
+def _conv_to_weight(x: Array, result: Array, window: Window) -> Array:
+    channels, filters = x.shape[1], result.shape[1]
+    kernel = np.zeros((math.prod(window.size) * channels, filters), np.result_type(x, result))
+    for chunk, patches in _patch_rows(x, window):
+        kernel += patches.T @ _pixel_rows(result[chunk])
+    return kernel.reshape(*window.size, channels, filters).transpose(3, 2, 0, 1).copy()
+
+
+def _conv_to_input(result: Array, weight: Array, window: Window, shape: Shape) -> Array:
+    channels, positions = shape[1], result.shape[2:]
+    channels_last = channels >= _FEW_CHANNELS
+    kernel = weight.transpose(2, 3, 0, 1).copy() if channels_last else weight.transpose(2, 3, 1, 0)
+    images = _empty(shape, np.result_type(result, weight), channels_last)
+    for chunk in _chunks(shape, window):
+        pixels = _pixel_rows(result[chunk])
+        if channels_last:
+            patches = (pixels @ kernel).reshape(*window.size, -1, *positions, channels)
+            patches = patches.transpose(0, 1, 2, 5, 3, 4)
+        else:
+            patches = (rows(kernel) @ pixels.T).reshape(*window.size, channels, -1, *positions)
+            patches = patches.swapaxes(2, 3)
+        images[chunk] = _fold(patches, window, images[chunk].shape)
+    return images
+
+
+conv2d: Op = register_op(
+    "conv2d",
+    _conv,
+    lambda grad, output, x, weight, bias=None, *, window: conv2d_input(
+        grad, weight, window=window, shape=x.shape
+    ),
+    lambda grad, output, x, weight, bias=None, *, window: conv2d_weight(x, grad, window=window),
+    lambda grad, output, x, weight, bias, window: total(_pixel_rows(grad), 0),
+)
+conv2d_input: Op = register_op(
+    "conv2d_input",
+    _conv_to_input,
+    lambda grad, output, result, weight, window, shape: conv2d(grad, weight, window=window),
+    lambda grad, output, result, weight, window, shape: conv2d_weight(grad, result, window=window),
+)
+conv2d_weight: Op = register_op(
+    "conv2d_weight",
+    _conv_to_weight,
+    lambda grad, output, x, result, window: conv2d_input(
+        result, grad, window=window, shape=x.shape
+    ),
+    lambda grad, output, x, result, window: conv2d(x, grad, window=window),
+)
