@@ -2,7 +2,7 @@
 
 import operator
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,18 +44,19 @@ def batches(
         )
     if shapes[0][0] < (needed := batch_size if drop_last else 1):
         raise ValueError(f"one batch needs {needed} row(s), but the data has {shapes[0][0]}")
-    generator = None if seed is None else np.random.default_rng(seed)
-    return Batches(columns, int(batch_size), shuffle, drop_last, generator)
+    if seed is not None and not isinstance(seed, int | np.integer):
+        raise TypeError(f"seed must be a whole number or None, but is {seed!r}")
+    return Batches(columns, int(batch_size), shuffle, drop_last, seed)
 
 
 class Batches:
     """What `batches` returns. It has a length, and can be looped over again and again."""
 
     def __init__(
-        self, arrays: list[Array], batch_size: int, shuffle: bool, drop_last: bool, generator: Any
+        self, arrays: list[Array], batch_size: int, shuffle: bool, drop_last: bool, seed: int | None
     ) -> None:
         self.arrays, self.batch_size, self.shuffle = arrays, batch_size, shuffle
-        self.generator, self.rows = generator, len(arrays[0])
+        self.seed, self.epoch, self.rows = seed, 0, len(arrays[0])
         self.starts = range(0, self.rows - (batch_size - 1) * drop_last, batch_size)
 
     def __len__(self) -> int:
@@ -63,12 +64,22 @@ class Batches:
 
     def __iter__(self) -> Iterator[Any]:
         order = np.arange(self.rows)
-        if self.shuffle:
-            (self.generator or randomness.generator()).shuffle(order)
+        if self.shuffle and self.seed is None:
+            randomness.generator().shuffle(order)
+        elif self.shuffle and self.seed is not None:
+            np.random.default_rng([int(self.seed) % 2**63, self.epoch]).shuffle(order)
+        self.epoch += 1
         for start in self.starts:
             rows = order[start : start + self.batch_size]
             batch = tuple(array[rows] for array in self.arrays)
             yield batch if len(batch) > 1 else batch[0]
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint needs, where the order has a `seed` of its own."""
+        return {"seed": self.seed, "epoch": self.epoch}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self.seed, self.epoch = state_dict["seed"], int(state_dict["epoch"])
 
 
 def progress(

@@ -6,6 +6,9 @@ So a checkpoint can hold it, and a compiled step draws the same numbers as a pla
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,21 +19,55 @@ from .tensor import Tensor
 from .updates import update
 
 key = Tensor([int.from_bytes(os.urandom(7)), 0], name="random key")
+_key_in_use = ContextVar("key", default=key)  # all threads share `key`, outside `private_stream`
 _ONE_DRAW = np.array([0, 1])
 _lock = threading.Lock()
+
+
+def current_key() -> Tensor:
+    return _key_in_use.get()
 
 
 def manual_seed(seed: int) -> None:
     """Make initial weights, dropout masks and shuffling repeat exactly."""
     if not isinstance(seed, int | np.integer):
         raise TypeError(f"manual_seed expected a whole number, but found {seed!r}")
-    update([key], [np.array([int(seed) % 2**63, 0])])
+    set_rng_state([int(seed) % 2**63, 0])
+
+
+def get_rng_state() -> Array:
+    """The seed and the number of draws since, as an array that a checkpoint can hold."""
+    return value_of(current_key()).copy()
+
+
+def set_rng_state(state: Array) -> None:
+    """Continue the random numbers from where `get_rng_state` was called."""
+    state = value_of(state)
+    if state.shape != (2,) or state.dtype.kind != "i" or state.min() < 0:
+        raise ValueError(
+            "set_rng_state expected the two whole numbers from get_rng_state(), but found "
+            f"{state!r:.60}: to start from a seed, use manual_seed"
+        )
+    with _lock:
+        update([current_key()], [state.astype(np.int64)])
+
+
+@contextmanager
+def private_stream(seed: int) -> Iterator[None]:
+    """For a block, give this thread random numbers of its own, and leave the shared ones alone."""
+    token = _key_in_use.set(Tensor([0, 0], name="random key"))
+    try:
+        manual_seed(seed)
+        yield
+    finally:
+        _key_in_use.reset(token)
 
 
 def _next_key() -> Array:
+    tensor = current_key()
     with _lock:
-        current = value_of(key)
-        update([key], [current + _ONE_DRAW])
+        current = value_of(tensor)
+        update([tensor], [current + _ONE_DRAW])
     return current
 
 
