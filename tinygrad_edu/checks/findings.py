@@ -1,0 +1,31 @@
+"""What `diagnose` reports."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from ..tensor import Tensor
+
+Kind: TypeAlias = Literal["non-finite", "dead", "saturated", "vanishing", "exploding"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Finding:
+    """One thing that keeps a model from learning.
+
+    `value` is the input that gave birth to a NaN or an infinity, the share of units that are dead
+    or saturated, or the first layer's gradient size over the last layer's.
+    """
+
+    kind: Kind
+    node: Tensor
+    value: float
+    message: str
+    fix: str
+
+    @property
+    def op(self) -> str:
+        """The name of the op that made `node`."""
+        return self.node.op.name if self.node.op else "input"
+
+    def __repr__(self) -> str:
+        return f"{self.kind}: {self.message}. Fix: {self.fix}."
