@@ -11,6 +11,7 @@ import math
 
 import numpy as np
 
+from ..graph import value_of
 from ..randomness import generator
 from ..tensor import Tensor
 
@@ -97,4 +98,10 @@ def _filled(tensor: Tensor, values: object) -> Tensor:
     if not isinstance(tensor, Tensor) or tensor.op is not None:
         found = f"the result of {tensor.op}" if isinstance(tensor, Tensor) else type(tensor)
         raise TypeError(f"an initialiser fills a parameter such as layer.weight, but found {found}")
+    is_view = tensor.name is None and getattr(value_of(tensor), "base", None) is not None
+    if is_view and type(tensor) is Tensor and not tensor.requires_grad:
+        raise RuntimeError(
+            "filling a slice or a transpose would be lost, because it is a new tensor: "
+            "fill the whole parameter, or write weight.data[index] = values"
+        )
     return tensor.assign(values)

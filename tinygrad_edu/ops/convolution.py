@@ -5,6 +5,7 @@ row, and a convolution is one matrix product. Results keep the shape above, but 
 the channels last, which is how that product delivers them and how the next layer wants them.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -15,11 +16,10 @@ import numpy as np
 from ..arrays import Array, Shape
 from ..graph import Op
 from ..registry import register_op
-from .shapes import astype
 from .shortcuts import rows, total
 
-_CHUNK = 2**17  # elements in the rows of a few images, so that they stay in the cache
-_FEW_CHANNELS = 8  # NumPy copies run by run, and a run of fewer channels is not worth starting
+_CHUNK = 2**20  # elements in the rows of a few images: a whole batch of them would leave the cache
+_FEW_CHANNELS = 5  # NumPy copies run by run, and a run of fewer channels is not worth starting
 
 
 class Window(NamedTuple):
@@ -35,7 +35,8 @@ class Window(NamedTuple):
         return self.dilation[axis] * (self.size[axis] - 1) + 1
 
     def padded(self, shape: Shape) -> Shape:
-        return (*shape[:2], *(self.before[a] + shape[2 + a] + self.after[a] for a in (0, 1)))
+        (top, left), (bottom, right) = self.before, self.after
+        return shape[0], shape[1], top + shape[2] + bottom, left + shape[3] + right
 
     def positions(self, shape: Shape) -> Shape:
         """The height and width of the result, for images of this shape."""
@@ -46,18 +47,27 @@ class Window(NamedTuple):
         (top, left), (bottom, right) = self.before, self.after
         return padded[:, :, top : padded.shape[2] - bottom, left : padded.shape[3] - right]
 
-    def view(self, padded: Array) -> Array:
-        """What it sees, uncopied, with shape (*size, batch, channels, *positions)."""
-        batch, channel, down, across = padded.strides
-        positions = [(padded.shape[2 + a] - self.span(a)) // self.stride[a] + 1 for a in (0, 1)]
-        within = (down * self.dilation[0], across * self.dilation[1])
-        between = (down * self.stride[0], across * self.stride[1])
-        return np.lib.stride_tricks.as_strided(
-            padded, (*self.size, *padded.shape[:2], *positions), (*within, batch, channel, *between)
-        )
 
-    def offsets(self) -> Iterator[tuple[int, int]]:
-        return itertools.product(range(self.size[0]), range(self.size[1]))
+@functools.lru_cache(maxsize=256)
+def _places(window: Window, shape: Shape) -> dict[tuple[int, int], tuple[Any, ...]]:
+    """For each cell of the window, the slice of the padded images that it passes over."""
+    counts = window.positions(shape)
+
+    def passed(axis: int, cell: int) -> slice:
+        start, stride = cell * window.dilation[axis], window.stride[axis]
+        return slice(start, start + counts[axis] * stride, stride)
+
+    cells = itertools.product(range(window.size[0]), range(window.size[1]))
+    return {(i, j): (..., passed(0, i), passed(1, j)) for i, j in cells}
+
+
+def _view(padded: Array, window: Window, positions: Shape) -> Array:
+    """What the window sees, uncopied, with shape (*size, batch, channels, *positions)."""
+    batch, channel, down, across = padded.strides
+    within = (down * window.dilation[0], across * window.dilation[1])
+    between = (down * window.stride[0], across * window.stride[1])
+    shape = (*window.size, *padded.shape[:2], *positions)
+    return np.lib.stride_tricks.as_strided(padded, shape, (*within, batch, channel, *between))
 
 
 def _empty(shape: Shape, dtype: Any, channels_last: bool) -> Array:
@@ -76,7 +86,7 @@ def _padded(x: Array, window: Window, fill: float, channels_last: bool) -> Array
     if shape == x.shape and channels_last == _has_channels_last(x):
         return x
     padded = _empty(shape, x.dtype, channels_last)
-    padded[...] = fill
+    padded.fill(fill)
     window.inside(padded)[...] = x
     return padded
 
@@ -84,32 +94,26 @@ def _padded(x: Array, window: Window, fill: float, channels_last: bool) -> Array
 # Unfolding and folding are each other's derivative.
 
 
-def _unfold(x: Array, window: Window, fill: float = 0) -> Array:
-    channels_last = _has_channels_last(x)
-    view = window.view(_padded(x, window, fill, channels_last))
-    patches = _empty(view.shape, x.dtype, channels_last)
-    patches[...] = view
-    return patches
+def _unfold(x: Array, window: Window) -> Array:
+    padded = _padded(x, window, 0, _has_channels_last(x))
+    return _view(padded, window, window.positions(x.shape)).copy()
 
 
 def _fold(patches: Array, window: Window, shape: Shape) -> Array:
     """Add each patch to the place that `unfold` would take it from."""
     padded = _empty(window.padded(shape), patches.dtype, _has_channels_last(patches))
-    padded[...] = 0
-    view = window.view(padded)
-    overlapping = any(window.span(axis) > window.stride[axis] for axis in (0, 1))
-    for offset in window.offsets():
+    padded.fill(0)
+    overlapping = window.span(0) > window.stride[0] or window.span(1) > window.stride[1]
+    for cell, place in _places(window, shape).items():
         if overlapping:
-            np.add(place := view[offset], patches[offset], out=place)
+            np.add(part := padded[place], patches[cell], out=part)
         else:
-            view[offset] = patches[offset]
+            padded[place] = patches[cell]
     return window.inside(padded)
 
 
 unfold: Op = register_op(
-    "unfold",
-    _unfold,
-    lambda grad, output, x, window, fill=0: fold(grad, window=window, shape=x.shape),
+    "unfold", _unfold, lambda grad, output, x, window: fold(grad, window=window, shape=x.shape)
 )
 fold: Op = register_op(
     "fold", _fold, lambda grad, output, patches, window, shape: unfold(grad, window=window)
@@ -117,18 +121,35 @@ fold: Op = register_op(
 
 
 def _max_pool(x: Array, window: Window) -> Array:
-    view = window.view(_padded(x, window, -np.inf, _has_channels_last(x)))
-    first, *others = (view[offset] for offset in window.offsets())
-    output = first.copy(order="K")
-    for other in others:
-        np.maximum(output, other, out=output)
+    padded = _padded(x, window, -np.inf, _has_channels_last(x))
+    first, *others = _places(window, x.shape).values()
+    output = padded[first].copy(order="K")
+    for place in others:
+        np.maximum(output, padded[place], out=output)
     return output
 
 
+def _find_winners(x: Array, largest: Array, window: Window) -> Array:
+    """`unfold(x) == largest`, without the copy."""
+    padded = _padded(x, window, np.nan, _has_channels_last(x))
+    winners = _empty(window.size + largest.shape, bool, _has_channels_last(x))
+    for cell, place in _places(window, x.shape).items():
+        np.equal(padded[place], largest, out=winners[cell])
+    return winners
+
+
+def _count_winners(winners: Array) -> Array:
+    narrow = np.min_scalar_type(winners.shape[0] * winners.shape[1])  # bytes add up far quicker
+    return np.add.reduce(winners.view(np.uint8), (0, 1), narrow)
+
+
+# Truth values and counts have no slope, so these need no rules.
+_winners, _ties = Op("pool_winners", _find_winners), Op("pool_ties", _count_winners)
+
+
 def _max_pool_rule(grad: Array, output: Array, x: Array, window: Window) -> Array:
-    winners = unfold(x, window=window, fill=-np.inf) == output
-    ties = astype(winners, grad.dtype).sum((0, 1))
-    return fold(grad / ties * winners, window=window, shape=x.shape)
+    winners = _winners(x, output, window=window)
+    return fold(grad / _ties(winners) * winners, window=window, shape=x.shape)
 
 
 max_pool2d = register_op("max_pool2d", _max_pool, _max_pool_rule)
@@ -146,8 +167,9 @@ def _chunks(shape: Shape, window: Window) -> Iterator[slice]:
 
 def _patch_rows(x: Array, window: Window) -> Iterator[tuple[slice, Array]]:
     """For a few images at a time, a matrix with a row (height, width, channel) per position."""
-    channels_last = x.shape[1] >= _FEW_CHANNELS
-    view = window.view(_padded(x, window, 0, channels_last))
+    positions = window.positions(x.shape)
+    channels_last = x.shape[1] * window.size[1] >= positions[1]  # whichever gives longer runs
+    view = _view(_padded(x, window, 0, channels_last), window, positions)
     length = x.shape[1] * math.prod(window.size)
     for chunk in _chunks(x.shape, window):
         if channels_last:
