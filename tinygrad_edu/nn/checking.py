@@ -12,7 +12,7 @@ from ..mode import thread
 
 def float_dtype(dtype: Any) -> np.dtype[Any]:
     """`dtype`, where None means float64."""
-    found = np.dtype(dtype)
+    found: np.dtype[Any] = np.dtype(dtype)
     if found not in (np.float32, np.float64):
         raise TypeError(f"layers compute in float32 or float64, but found dtype={found}")
     return found

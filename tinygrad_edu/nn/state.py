@@ -34,7 +34,7 @@ def load_state(
         except (TypeError, ValueError) as error:
             problems.append(f"{key!r}: {error}")
             continue
-        earlier = new.setdefault(tensor, value)
+        earlier: Array = new.setdefault(tensor, value)
         if earlier is not value and not np.array_equal(earlier, value, equal_nan=True):
             problems.append(f"{first!r} and {key!r} are one shared tensor here, but differ there")
 
