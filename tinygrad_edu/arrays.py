@@ -20,6 +20,10 @@ PYTHON_NUMBERS = frozenset({float, int, bool})
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _REFUSED_KINDS = {"c": "complex", "U": "text", "S": "text", "T": "text", "M": "date", "m": "time"}
 
+# Freeing one large block teaches glibc's malloc to keep smaller ones, where it would hand each
+# large temporary back to the system and fault it in again. The block is never touched.
+np.empty(31 * 2**20, np.uint8)
+
 
 class StandIn:
     """Base of the objects that take an array's place while `jit` records a function."""

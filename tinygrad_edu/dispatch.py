@@ -1,75 +1,115 @@
-"""NumPy functions on Tensors: run the op of the same name, or refuse to drop the graph."""
+"""NumPy functions on Tensors: run the matching op, or refuse to drop the graph."""
 
 import functools
+import inspect
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from . import ops
 from .arrays import StandIn, read_only
 from .graph import Node, is_tracked, value_of
-from .ops import activations, selection
+from .numpy_names import FLAT, NAMES, WRITERS, op_for
+from .ops import astype
 
-_OPS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(ops, name) for name in {*ops.__all__} - {"argmax", "argmin", "any", "all"}},
-    **{name: getattr(selection, name) for name in ("bitwise_and", "bitwise_or", "invert")},
-    "absolute": ops.abs,
-    "fabs": ops.abs,
-    "positive": ops.copy,
-    "float_power": ops.power,
-    "amax": ops.max,
-    "amin": ops.min,
-    "matrix_transpose": lambda x: ops.swapaxes(x, -1, -2),
-    "atleast_1d": lambda x: ops.shapes.at_least(x, 1),
-    "atleast_2d": lambda x: ops.shapes.at_least(x, 2),
-    "expit": ops.sigmoid,  # SciPy's
-    "ndtr": activations.normal_cdf,
-    "add.reduce": lambda x, axis=0, dtype=None, out=None, keepdims=False: _reduce(
-        ops.sum, x, axis, dtype, keepdims
-    ),
-    "shape": lambda x: x.shape,
-    "ndim": lambda x: x.ndim,
-    "size": lambda x, axis=None: x.size if axis is None else x.shape[axis],
-}
+Function = Callable[..., Any]
 
-# These return floats that do not change when the input changes a little.
-_FLAT = {"zeros_like", "ones_like", "empty_like", "floor", "ceil", "rint", "round", "trunc"}
+_SPELLINGS = {"correction": "ddof"}
+_ABOUT_MEMORY = ("casting", "subok", "copy", "order")  # these do not change the values
 
 
-def _reduce(op: Callable[..., Any], x: Node, axis: Any, dtype: Any, keepdims: bool) -> Any:
-    return op(x if dtype is None else ops.astype(x, dtype), axis, keepdims=keepdims)
-
-
-def call_numpy(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """What `function`, a NumPy function called `name`, means for arguments that hold nodes."""
-    mismatch = None
-    if name in _OPS and kwargs.get("out") is None:
+def call_numpy(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What a NumPy function means for arguments that hold nodes."""
+    op = op_for(function)
+    problem = "has no op"
+    if op is not None:
         try:
-            return _OPS[name](*args, **{k: v for k, v in kwargs.items() if k != "out"})
-        except TypeError as error:  # perhaps an argument that only NumPy's version takes
-            mismatch = error
+            return op(*args, **kwargs)
+        except TypeError:  # perhaps an argument that only NumPy's version takes
+            args, kwargs = _named(function, args, kwargs)
+        try:
+            return _with_numpy_options(op, function, args, kwargs)
+        except TypeError as error:
+            problem = f"has no derivative with these arguments ({error})"
 
     nodes: list[Node] = []
     unwrap = functools.partial(_unwrapped, found=nodes)
     plain_args, plain_kwargs = unwrap(args), {key: unwrap(item) for key, item in kwargs.items()}
-    carriers = nodes[1:] if name == "full_like" and args[0] is nodes[0] else nodes
-    tracked = name not in _FLAT and any(map(is_tracked, carriers))
-    writes = kwargs.get("out") is not None or name.endswith(".at") or name in ("copyto", "put")
-    if not (tracked and writes):
+    if function is np.full_like and args and args[0] is nodes[0]:
+        del nodes[0]  # only its shape is used
+    tracked = function not in FLAT and any(map(is_tracked, nodes))
+    target = args[:1] if function in WRITERS or function.__name__ == "at" else kwargs.get("out")
+    if target is not None:
+        if any(isinstance(t, Node) for t in (target if type(target) is tuple else [target])):
+            raise TypeError(f"{_name(function)} cannot write into a tensor: use t[index] = x")
+        problem = "cannot write a tensor's graph into a plain array (write a = a + t, not a += t)"
+    if not tracked or target is None:
         result = function(*plain_args, **plain_kwargs)
         if not (tracked and _holds_floats(result)):
             return result
-    if writes:
-        problem = "cannot write a tensor's graph into a plain array (write a = a + t, not a += t)"
-    else:
-        problem = (
-            f"has no derivative with these arguments ({mismatch})" if mismatch else "has no op"
-        )
     raise TypeError(
-        f"numpy.{name} {problem}, and running it would drop the graph. Build it from other ops, "
-        "add it with tg.register_op, or call it on t.detach() if no gradient should pass."
+        f"{_name(function)} {problem}, and running it would drop the graph. Build it from other "
+        "ops, add it with tg.register_op, or call it on t.detach() if no gradient should pass."
     )
+
+
+def _named(function: Function, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The same call with its required arguments by position, and the others by keyword."""
+    if isinstance(getattr(function, "__self__", function), np.ufunc):
+        return args, kwargs  # NumPy has seen to that
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # before NumPy 2.4, functions written in C have none
+        return args, kwargs
+    required, options = [], {}
+    for name, argument in signature.bind(*args, **kwargs).arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_KEYWORD:
+            options.update(argument)
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            required += argument
+        elif parameter.default is parameter.empty or parameter.kind is parameter.POSITIONAL_ONLY:
+            required.append(argument)
+        elif type(argument) is not type(parameter.default) or argument != parameter.default:
+            options[name] = argument
+    return tuple(required), options
+
+
+def _with_numpy_options(op: Function, function: Function, args: Any, kwargs: Any) -> Any:
+    """Call `op`, after dealing with the keywords that all NumPy functions share."""
+    options = {
+        _SPELLINGS.get(name, name): option
+        for name, option in kwargs.items()
+        if not (name == "out" and option is None) and not (name == "where" and option is True)
+        if name not in _ABOUT_MEMORY or (name == "order" and function in (np.reshape, np.ravel))
+    }
+    if (dtype := options.pop("dtype", None)) is None:
+        return op(*args, **options)
+    arrays = (astype(a, dtype) if isinstance(a, Node | np.ndarray) else a for a in args)
+    return astype(op(*arrays, **options), dtype)
+
+
+def refuse_hidden_conversion(frame: FrameType | None) -> None:
+    """`np.sum([t, u])` and SciPy's functions never ask the tensors: they convert them."""
+    called = None
+    while frame and frame.f_globals.get("__name__", "").startswith(("numpy.", "scipy.")):
+        called, frame = frame.f_code.co_name, frame.f_back
+    if called in NAMES:
+        raise TypeError(
+            f"{called} converted a tensor that requires a gradient to a plain array, which would "
+            f"drop the graph: use tg.{called}, join a list of tensors with tg.stack first, or "
+            "detach() what needs no gradient"
+        )
+
+
+def _name(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{_name(owner)}.{function.__name__}"
+    in_numpy = getattr(np, function.__name__, None) is function
+    module = "numpy" if in_numpy else getattr(function, "__module__", None)
+    return f"{module}.{function.__name__}" if module else function.__name__
 
 
 def _unwrapped(item: Any, found: list[Node]) -> Any:
@@ -85,5 +125,5 @@ def _holds_floats(result: Any) -> bool:
     if isinstance(result, list | tuple):
         return any(map(_holds_floats, result))
     if isinstance(result, np.ndarray | np.generic | StandIn):
-        return result.dtype.kind in "fc"  # type: ignore[union-attr]
+        return result.dtype.kind in "fcO"  # type: ignore[union-attr]
     return isinstance(result, float | complex)

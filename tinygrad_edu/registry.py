@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .arrays import Array, own_copy, read_only
-from .graph import Node, Op, Rule, value_of
+from .graph import Node, Op, Rule, is_tracked, value_of
 
 _ops: dict[str, Op] = {}
 _built_in: set[str] = set()
@@ -31,7 +31,7 @@ def register_op(
     if not callable(forward) or not all(rule is None or callable(rule) for rule in rules):
         raise TypeError(f"the forward and the rules of {name!r} must be functions")
     if _built_in:
-        forward = _guarded(forward, f"the forward of {name}")
+        forward = _guarded(forward, f"the forward of {name}", is_forward=True)
         rules = tuple(rule and _guarded(rule, f"a rule of {name}", variadic) for rule in rules)
     _ops[name] = Op(name, forward, *rules, variadic=variadic)
     return _ops[name]
@@ -47,12 +47,17 @@ def seal_built_ins() -> None:
     _built_in.update(_ops)
 
 
-def _guarded(function: Callable[..., Array], role: str, many: bool = False) -> Rule:
+def _guarded(function: Rule, role: str, many: bool = False, is_forward: bool = False) -> Rule:
     """Keep a user's function from changing the graph's arrays, or sharing its own with it."""
 
     def adopt(result: Any, on_nodes: bool) -> Array:
         if result is None:
             raise TypeError(f"{role} returned None, but expected an array: is a return missing?")
+        if is_forward and is_tracked(result):
+            raise TypeError(
+                f"{role} used a tensor that requires a gradient but is not one of its inputs, "
+                "so it would get none: pass it as an input, with a rule of its own"
+            )
         return result if on_nodes and isinstance(result, Node) else own_copy(value_of(result))
 
     @functools.wraps(function)
@@ -60,6 +65,10 @@ def _guarded(function: Callable[..., Array], role: str, many: bool = False) -> R
         safe_options = {name: read_only(option) for name, option in options.items()}
         result = function(*map(read_only, values), **safe_options)
         on_nodes = any(isinstance(value, Node) for value in values)
-        return [adopt(item, on_nodes) for item in result] if many else adopt(result, on_nodes)
+        if not many:
+            return adopt(result, on_nodes)
+        if not isinstance(result, list | tuple) or len(result) != len(values) - 2:
+            raise TypeError(f"{role} must return a list of {len(values) - 2} gradients")
+        return [adopt(item, on_nodes) for item in result]
 
     return guarded

@@ -12,7 +12,7 @@ import numpy as np
 
 from . import ops, updates
 from .arrays import Array, Axis, Shape, own_copy, read_only
-from .dispatch import call_numpy
+from .dispatch import call_numpy, refuse_hidden_conversion
 from .graph import Node, Op, is_tracked, snapshot, value_of
 from .ops import selection
 from .ops.indexing import getitem
@@ -115,6 +115,7 @@ class Tensor(Node):
 
     @data.setter
     def data(self, data: Array) -> None:
+        updates.refuse_if_temporary(sys.getrefcount(self), self, "t.data = x")
         self._replace(updates.fitted(data, self, "an update of .data"))
 
     def assign(self, data: Array) -> Self:
@@ -413,14 +414,15 @@ class Tensor(Node):
     # Meeting NumPy and Python
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if is_tracked(self):
+            refuse_hidden_conversion(sys._getframe().f_back)
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return call_numpy(getattr(ufunc, method), name, args, kwargs)
+        return call_numpy(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return call_numpy(function, function.__name__, args, kwargs)
+        return call_numpy(function, args, kwargs)
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -156,14 +156,19 @@ def with_item(node: Node, index: Any, data: Any) -> Array:
 
 def refuse_if_temporary(references: int, node: Node, write: str) -> None:
     """`w[0][1] = 5` would write to a new tensor that is dropped at once."""
-    limit = _REFERENCES.in_setitem if "[" in write else _REFERENCES.in_method
-    if references > limit or hasattr(node, "owner"):  # `w.data` passes its writes on
+    limit = _REFERENCES.in_setitem if "=" in write else _REFERENCES.in_method
+    if references > limit or _passes_writes_on(node):
         return
     if not any(local is node for local in sys._getframe(2).f_locals.values()):
         raise RuntimeError(
             f"{write} on a temporary tensor would be lost, because indexing, reshaping and "
             "detach() make new tensors: write to the original in one step, as in w[0, 1] = 5"
         )
+
+
+def _passes_writes_on(node: Any) -> bool:
+    """`w.data` does, but for `w[0].data` nobody is left to see them."""
+    return hasattr(node, "owner") and sys.getrefcount(node.owner) > 2
 
 
 class _References:

@@ -14,9 +14,11 @@ from .arrays import Array, keep_float32
 from .graph import Node, Op, is_tracked, value_of
 from .mode import using
 from .ops.arithmetic import divide, multiply
-from .ops.contraction import contract
 from .ops.indexing import Scattered
-from .ops.linalg import matmul
+
+# The ops that multiply elements of two inputs, and at most add up the results.
+_PRODUCTS = {"multiply", "matmul", "linear", "einsum", "rescale", "sum_of_products"}
+_PRODUCTS |= {"conv2d", "conv2d_input", "conv2d_weight"}
 
 
 def has_nan(grad: Array) -> bool:
@@ -43,7 +45,9 @@ def keeping_zeros(run_rules: Callable[[Array], Any], grad: Array, node: Node) ->
         if any(carries):
             if op is divide and carries[0]:
                 output = np.where(values[0] == 0, 0, output)
-            elif op in (multiply, matmul, contract):
+            elif op.name == "solve" and carries[1]:
+                output = np.where((values[1] == 0).all(-2, keepdims=True), 0, output)
+            elif op.name in _PRODUCTS and len(values) == 2:
                 output = _product_with_zeros(op, values, options, carries.index(True), output)
             output = output if "dtype" in options else keep_float32(output, values)
             from_gradient[id(output)] = output

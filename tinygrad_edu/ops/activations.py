@@ -32,7 +32,7 @@ def leaky_relu(x: Array, alpha: float = 0.01) -> Array:
 
 _elu = register_op(
     "elu",
-    lambda x, alpha: np.maximum(x, 0) + alpha * np.expm1(np.minimum(x, 0)),
+    lambda x, alpha: np.maximum(x, 0) + alpha * np.expm1(np.minimum(x, 0.0)),
     lambda grad, output, x, alpha: np.where(x > 0, grad, grad * (output + alpha)),
 )
 
@@ -44,7 +44,7 @@ def elu(x: Array, alpha: float = 1.0) -> Array:
 
 softplus = register_op(
     "softplus",
-    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-1.0 * np.abs(x))),
     lambda grad, output, x: grad * sigmoid(x),
 )
 
@@ -89,5 +89,5 @@ def gelu(x: Array, approximate: str = "none") -> Array:
         return x * normal_cdf(x)
     if approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2u)
         slope = 2 * math.sqrt(2 / math.pi)
-        return x * sigmoid(x * (slope + slope * 0.044715 * (x * x)))
+        return x * sigmoid(x * (slope + slope * 0.044715 * x * x))
     raise ValueError(f"gelu expected approximate='none' or 'tanh', but found {approximate!r}")

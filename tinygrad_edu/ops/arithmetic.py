@@ -52,7 +52,7 @@ power = register_op(
     "power",
     _power,
     _power_base_rule,
-    lambda grad, output, x, y: grad * output * np.log(x + (x == 0)),  # 0**y is flat in y
+    lambda grad, output, x, y: grad * output * np.log(1.0 * x + (x == 0)),  # 0**y is flat in y
 )
 square = register_op("square", np.square, lambda grad, output, x: grad * 2 * x)
 sqrt = register_op("sqrt", np.sqrt, lambda grad, output, x: grad / (2 * output))

@@ -26,7 +26,7 @@ stretch = register_op("broadcast_to", _broadcast_to, lambda grad, output, x, sha
 
 
 def broadcast_to(x: Array, shape: int | Sequence[int]) -> Array:
-    return stretch(x, shape=tuple(shape) if isinstance(shape, Sequence) else (shape,))
+    return stretch(x, shape=shape if type(shape) is tuple else np.broadcast_shapes(shape))
 
 
 _sum_to = register_op(

@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any
 
 from ..arrays import Array, Shape
-from ..graph import Op, arraylike
+from ..graph import Op, arraylike, value_of
 from ..registry import register_op
 from .indexing import diagonal
 from .reductions import sum
@@ -40,6 +40,7 @@ def _plan(subscripts: str, a_shape: Shape, b_shape: Shape) -> tuple[Any, ...]:
 
 
 def _contract(a: Array, b: Array, subscripts: str) -> Array:
+    a, b = value_of(a), value_of(b)  # a 0-d operand arrives as a number
     a_order, a_shape, b_order, b_shape, shape, order = _plan(subscripts, a.shape, b.shape)
     a, b = a.transpose(a_order).reshape(a_shape), b.transpose(b_order).reshape(b_shape)
     return (a * b if a_shape[-1] == 1 else a @ b).reshape(shape).transpose(order)

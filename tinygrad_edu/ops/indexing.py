@@ -114,8 +114,10 @@ def split(x: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -> 
 
 
 def take(x: Array, indices: Array, axis: int | None = None) -> Array:
-    x = ravel(x) if axis is None else arraylike(x)
-    return getitem(x, index=along(axis, x.ndim, indices) if axis else value_of(indices))
+    x, indices = ravel(x) if axis is None else at_least(x, 1), value_of(indices)
+    if indices.dtype.kind == "b" or not indices.size:  # these too are positions, not a mask
+        indices = indices.astype(np.intp)
+    return getitem(x, index=along(axis, x.ndim, indices) if axis else indices)
 
 
 def take_along_axis(x: Array, indices: Array, axis: int | None = -1) -> Array:
@@ -151,8 +153,10 @@ def diagonal(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
 
 def diag(x: Array, k: int = 0) -> Array:
     x = arraylike(x)
-    if x.ndim != 1:
+    if x.ndim == 2:
         return diagonal(x, k)
+    if x.ndim != 1:
+        raise ValueError(f"diag expected a vector or a matrix, but found shape {x.shape}")
     rows, size = np.arange(len(x)) + max(0, -k), len(x) + abs(k)
     return scatter_add(x, indices=((rows, rows + k),), shape=(size, size))
 
@@ -160,13 +164,15 @@ def diag(x: Array, k: int = 0) -> Array:
 def pad(x: Array, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Array:
     """NumPy's `pad`, in the modes constant, edge, reflect, symmetric and wrap."""
     x = arraylike(x)
+    if not x.ndim:
+        return copy(x)
     widths = np.broadcast_to(pad_width, (x.ndim, 2))
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise ValueError(f"pad expected whole widths of at least 0, but found {pad_width}")
     if mode in ("edge", "reflect", "symmetric", "wrap"):
         for axis, width in enumerate(widths):
             x = take(x, np.pad(np.arange(x.shape[axis]), width, mode), axis)  # type: ignore[call-overload]
-        return x if x.ndim else copy(x)
+        return x
     if mode != "constant":
         raise TypeError(f"pad has no derivative in mode {mode!r}")
     before, size = widths[:, 0].tolist(), (widths.sum(axis=1) + x.shape).astype(int).tolist()

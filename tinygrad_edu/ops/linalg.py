@@ -17,7 +17,7 @@ from .shortcuts import product, rows
 
 def _matmul_left_rule(grad: Array, output: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
-        return grad[..., None] * b
+        return grad * b if a.ndim == 1 else grad[..., None] * b[None]
     if a.ndim == 1 and b.ndim > 2:
         return product(b, grad[..., None])[..., 0]
     return product(grad, b.mT)

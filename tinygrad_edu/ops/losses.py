@@ -52,7 +52,7 @@ _bce_with_logits = register_op(
     lambda grad, output, z, target, reduction: (
         _each(grad, z.size, reduction) * (sigmoid(z) - target)
     ),
-    lambda grad, output, z, target, reduction: -_each(grad, z.size, reduction) * z,
+    lambda grad, output, z, target, reduction: -_each(grad, target.size, reduction) * z,
 )
 
 
@@ -90,7 +90,7 @@ _bce = register_op(
         _each(grad, p.size, reduction) * ((1 - target) / _nonzero(1 - p) - target / _nonzero(p))
     ),
     lambda grad, output, p, target, reduction: (
-        _each(grad, p.size, reduction) * (_log(1 - p) - _log(p))
+        _each(grad, target.size, reduction) * (_log(1 - p) - _log(p))
     ),
 )
 

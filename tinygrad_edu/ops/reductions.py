@@ -61,6 +61,8 @@ def _extreme_rule(grad: Array, output: Array, x: Array, axis: Axis, keepdims: bo
 
 
 def _prod_rule(grad: Array, output: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
+    if not x.ndim:
+        return grad
     axes = axes_of(x, axis)
     order = (*(a for a in range(x.ndim) if a not in axes), *axes)
     moved = x.transpose(order)

@@ -50,7 +50,7 @@ def axes_of(x: Array, axis: Axis) -> Shape:
 
 def squeeze(x: Array, axis: Axis = None) -> Array:
     x = arraylike(x)
-    axes = axes_of(x, axis)
+    axes = () if not x.ndim and axis in (0, -1) else axes_of(x, axis)
     if axis is not None and any(x.shape[a] != 1 for a in axes):
         raise ValueError(f"squeeze expected size 1 along axis {axis}, but found shape {x.shape}")
     return reshape(x, tuple(n for a, n in enumerate(x.shape) if n != 1 or a not in axes))

@@ -44,10 +44,12 @@ def total(x: Array, axis: Axis, keepdims: bool = False) -> Array:
 
 def largest(x: Array, axis: Axis) -> Array:
     """`x.max(axis, keepdims=True)`, and -inf where there is nothing to compare."""
+    if x.dtype.kind != "f":
+        x = 1.0 * x  # callers subtract the result, and small integers would wrap around
     if type(x) is np.ndarray and x.ndim == 2 and axis in (1, -1) and 0 < x.shape[1] < _SHORT_ROW:
         return np.maximum.reduce(x.T.copy())[:, None]
     if not x.size:
-        return np.maximum.reduce(1.0 * x, axis, keepdims=True, initial=-np.inf)
+        return np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
     return np.maximum.reduce(x, axis, keepdims=True)
 
 

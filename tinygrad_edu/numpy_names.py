@@ -1,0 +1,104 @@
+"""Which op stands for which NumPy function.
+
+The keys are the functions themselves, because a name is not enough: `np.linalg.trace` and
+`np.trace` sum along different axes, and `np.emath.sqrt` is not `np.sqrt`.
+"""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import ops
+from .arrays import Array, Axis
+from .graph import arraylike
+from .ops import activations, selection, shapes
+
+# NumPy's own argmax, any and so on give plain answers, which carry no gradient anyway.
+NAMES = frozenset(ops.__all__) - {"argmax", "argmin", "any", "all"}
+
+# These return floats that do not change when the input changes a little.
+FLAT = {np.zeros_like, np.ones_like, np.empty_like, np.floor_divide}
+FLAT |= {np.floor, np.ceil, np.rint, np.round, np.around, np.trunc}
+
+# These write into their first argument.
+WRITERS = {np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal}
+
+
+def _reshape(x: Array, shape: Any = -1, order: str = "C") -> Array:
+    if order == "F":
+        return ops.reshape(x.T, np.atleast_1d(shape).tolist()[::-1]).T
+    if order != "C":
+        raise TypeError(f"a tensor has no memory order for order={order!r} to follow")
+    return ops.reshape(x, shape)
+
+
+def _vector_norm(x: Array, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    axes = shapes.axes_of(x, axis)
+    moved, length = ops.moveaxis(x, axes, range(len(axes))), math.prod(x.shape[a] for a in axes)
+    norms = ops.norm(ops.reshape(moved, (length, *moved.shape[len(axes) :])), ord, 0)
+    return ops.expand_dims(norms, axes) if keepdims else norms
+
+
+def _all_pairs(op: Callable[..., Array], x: Array, y: Array) -> Array:
+    x, y = arraylike(x), arraylike(y)
+    return op(ops.reshape(x, x.shape + (1,) * y.ndim), shapes.at_least(y, x.ndim + y.ndim))
+
+
+_OPS: dict[Any, Callable[..., Any]] = {
+    **{vars(np)[name]: getattr(ops, name) for name in NAMES & vars(np).keys()},
+    np.bitwise_and: selection.bitwise_and,
+    np.bitwise_or: selection.bitwise_or,
+    np.bitwise_xor: selection.bitwise_xor,
+    np.invert: selection.invert,
+    np.fabs: ops.abs,
+    np.positive: ops.copy,
+    np.float_power: lambda x, y: ops.power(ops.astype(x, float), y),
+    np.amax: ops.max,
+    np.amin: ops.min,
+    np.reshape: _reshape,
+    np.ravel: lambda x, order="C": _reshape(x, -1, order),
+    np.flipud: lambda x: ops.flip(x, 0),
+    np.fliplr: lambda x: ops.flip(x, 1),
+    np.atleast_1d: lambda x: shapes.at_least(x, 1),
+    np.atleast_2d: lambda x: shapes.at_least(x, 2),
+    np.matrix_transpose: lambda x: x.mT,
+    np.shape: lambda x: x.shape,
+    np.ndim: lambda x: x.ndim,
+    np.size: lambda x: x.size,
+    np.linalg.norm: ops.norm,
+    np.linalg.vector_norm: _vector_norm,
+    np.linalg.matrix_norm: lambda x, keepdims=False, ord=None: ops.norm(x, ord, (-2, -1), keepdims),
+    np.linalg.solve: ops.solve,
+    np.linalg.inv: ops.inv,
+    np.linalg.matmul: ops.matmul,
+    np.linalg.outer: ops.outer,
+    np.linalg.tensordot: ops.tensordot,
+    np.linalg.matrix_transpose: lambda x: x.mT,
+    np.linalg.diagonal: lambda x, offset=0: ops.diagonal(x, offset, -2, -1),
+    np.linalg.trace: lambda x, offset=0: ops.trace(x, offset, -2, -1),
+    np.add.accumulate: functools.partial(ops.cumsum, axis=0),
+    np.add.reduce: functools.partial(ops.sum, axis=0),
+    np.multiply.reduce: functools.partial(ops.prod, axis=0),
+    np.maximum.reduce: functools.partial(ops.max, axis=0),
+    np.minimum.reduce: functools.partial(ops.min, axis=0),
+    np.logaddexp.reduce: functools.partial(ops.logsumexp, axis=0),
+}
+_OPS |= {
+    ufunc.outer: functools.partial(_all_pairs, op)
+    for ufunc, op in _OPS.items()
+    if isinstance(ufunc, np.ufunc) and ufunc.nin == 2 and ufunc.signature is None
+}
+_SCIPY = {"expit": ops.sigmoid, "ndtr": activations.normal_cdf}
+_SCIPY |= {"log1p": ops.log1p, "expm1": ops.expm1}
+
+
+def op_for(function: Any) -> Callable[..., Any] | None:
+    if function in _OPS:
+        return _OPS[function]
+    name = function.__name__  # whoever holds one of SciPy's functions has imported it
+    in_scipy = getattr(sys.modules.get("scipy.special"), name, None) is function
+    return _SCIPY.get(name) if in_scipy else None
