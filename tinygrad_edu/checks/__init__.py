@@ -1,7 +1,9 @@
 """Is the gradient right, and why is the model not learning?"""
 
+from .anomalies import AnomalyError, detect_anomaly
+from .diagnosis import diagnose
 from .findings import Finding
 from .gradients import gradcheck
 from .reports import GradientError
 
-__all__ = ["Finding", "GradientError", "gradcheck"]
+__all__ = ["AnomalyError", "Finding", "GradientError", "detect_anomaly", "diagnose", "gradcheck"]

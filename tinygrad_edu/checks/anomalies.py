@@ -1,0 +1,81 @@
+"""`detect_anomaly`: stop at the line where a NaN or an infinity is born."""
+
+import linecache
+import sys
+import traceback
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, user_frame
+from ..backprop import Sent, sweep
+from ..graph import Op, next_serial, value_of
+from ..mode import thread, using
+from ..tensor import Tensor
+from .nonfinite import backward_birth, describe_birth, fix_for
+
+
+class AnomalyError(FloatingPointError):
+    """The op named `op`, called at `filename` and `lineno`, gave a NaN or an infinity."""
+
+    def __init__(self, message: str, op: str = "", filename: str = "", lineno: int = 0) -> None:
+        if filename:
+            source = linecache.getline(filename, lineno).strip()
+            message += f'\n  {op} was called in "{filename}", line {lineno}\n    {source}'.rstrip()
+        super().__init__(message)
+        self.op, self.filename, self.lineno = op, filename, lineno
+
+
+@contextmanager
+def detect_anomaly() -> Iterator[None]:
+    """Raise `AnomalyError` as soon as an op gives a NaN or a new infinity, forward or backward.
+
+    An error from the backward pass quotes the line of the forward call. Unlike `diagnose`, this
+    cannot know that a value will be masked later, but infinities that you pass in are let through.
+    """
+    guard = _Guard()
+    with using(evaluate=guard.evaluate, watch=guard.watch):
+        yield
+
+
+class _Guard:
+    def __init__(self) -> None:
+        self._outer_evaluate, self._outer_watch = thread.mode.evaluate, thread.mode.watch
+        self._calls: deque[tuple[int, str, int]] = deque(maxlen=1_000_000)  # serial, file, line
+
+    def evaluate(self, op: Op, values: list[Array], options: dict[str, Any]) -> Array:
+        outer = self._outer_evaluate
+        with using(evaluate=outer), np.errstate(all="ignore"):  # ops inside an op are its business
+            output = outer(op, values, options) if outer else op.forward(*values, **options)
+        frame = user_frame()[0]
+        line = frame.f_code.co_filename, frame.f_lineno
+        if not self._calls or self._calls[-1][1:] != line:
+            self._calls.append((next_serial(), *line))
+        if not isinstance(output, np.ndarray | np.generic) or np.isfinite(output).all():
+            return output
+        was_given = any(np.isinf(value).any() for value in values)
+        bad = np.isnan(output) if was_given else ~np.isfinite(output)
+        if bad.any() and not _in_backward():
+            message, causes = describe_birth(op.name, output, values, bad)
+            raise AnomalyError(f"{message}. Fix: {fix_for(op.name, causes)}.", op.name, *line)
+        return output
+
+    def watch(self, node: Tensor, grad: Array, sent: list[Sent]) -> None:
+        if self._outer_watch:
+            self._outer_watch(node, grad, sent)
+        for position, _, gradient in sent:
+            part = value_of(gradient)
+            if isinstance(part, np.ndarray | np.generic) and not np.isfinite(part).all():
+                finding = backward_birth(node, position, ~np.isfinite(part), part)
+                earlier = (call[1:] for call in reversed(self._calls) if call[0] < node.serial)
+                message = f"{finding.message}. Fix: {finding.fix}."
+                raise AnomalyError(message, finding.op, *next(earlier, ("", 0)))
+
+
+def _in_backward() -> bool:
+    """Inside a rule, an infinity may yet meet a zero gradient: `watch` judges the outcome."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code is sweep.__code__ for frame, _ in frames)

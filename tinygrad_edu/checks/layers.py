@@ -1,0 +1,80 @@
+"""Gradients that vanish or explode on their way from the last layer to the first."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..tensor import Tensor
+from .findings import Finding, Kind
+from .reading import located, name_of, sources_of
+
+# The first layer's gradient over the last one's. Ten ReLU layers, freshly initialised, give 3e-4.
+_VANISHING, _EXPLODING = 3e-5, 1e3
+_FEWEST_LAYERS = 4
+_FIXES = {
+    "vanishing": "use ReLU with He initialisation, residual connections or normalisation",
+    "exploding": "start with smaller weights (He or Xavier), normalise, or clip the gradients",
+}
+
+
+def is_weight(node: Tensor) -> bool:
+    while name_of(node) in ("reshape", "transpose", "astype"):
+        node = node.inputs[0]
+    return node.op is None
+
+
+def is_layer(node: Tensor) -> bool:
+    """Whether the op multiplies by weights, trainable or frozen."""
+    if name_of(node) in ("matmul", "linear", "conv2d", "einsum"):
+        return True
+    joins = name_of(node) in ("add", "subtract", "concatenate", "stack", "where")
+    inputs = set(sources_of(node))
+    return not joins and len(inputs) > 1 and any(map(is_weight, inputs))
+
+
+def uneven_gradients(
+    nodes: list[Tensor], gradients: dict[Any, Array], activations: set[Tensor]
+) -> Iterator[Finding]:
+    chain = _deepest_chain(nodes, gradients, is_layer)
+    if len(chain) < _FEWEST_LAYERS:  # activations alone can make a deep chain
+        chain = _deepest_chain(nodes, gradients, activations.__contains__)
+    # An exact zero comes from dead units, or from weights that start at zero on purpose.
+    sizes = {node: size for node in chain if 0 < (size := _norm(gradients[node])) < np.inf}
+    if len(sizes) < _FEWEST_LAYERS:
+        return
+    first, *_, last = sizes
+    ratio = sizes[first] / sizes[last]
+    if _VANISHING <= ratio <= _EXPLODING:
+        return
+    kind: Kind = "vanishing" if ratio < 1 else "exploding"
+    each = np.exp((np.log(sizes[first]) - np.log(sizes[last])) / (len(sizes) - 1))
+    message = (
+        f"over {len(sizes)} layers the gradient goes from {sizes[last]:.2g} at the last to "
+        f"{sizes[first]:.2g} at the first, {located(first)}: a factor of {each:.3g} a layer"
+    )
+    yield Finding(kind, first, ratio, message, _FIXES[kind])
+
+
+def _deepest_chain(
+    nodes: list[Tensor], gradients: dict[Any, Array], counts: Callable[[Tensor], bool]
+) -> list[Tensor]:
+    """The longest path of layers. Among equals it takes the one with the largest gradients."""
+    best: dict[Tensor, tuple[int, float, Any]] = {}  # layers, the last one's gradient, linked list
+    for node in nodes:
+        behind = (best[source] for source in sources_of(node) if source.op)
+        depth, size, path = max(behind, key=lambda entry: entry[:2], default=(0, 0.0, None))
+        if counts(node):
+            depth, size, path = depth + 1, _norm(gradients[node]), (node, path)
+        best[node] = depth, size, path
+    chain, path = [], best[nodes[-1]][2]
+    while path:
+        layer, path = path
+        chain.append(layer)
+    return chain[::-1]
+
+
+def _norm(grad: Array) -> float:
+    largest = float(np.abs(grad).max(initial=0))  # scaled, because squares would underflow
+    return largest and largest * float(np.linalg.norm(np.ravel(grad) / largest))

@@ -1,0 +1,141 @@
+"""Dead and saturated units: activations that sit where they have no slope."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..arrays import Array
+from ..tensor import Tensor
+from .activations import Activation
+from .findings import Finding, Kind
+from .layers import is_layer, is_weight
+from .reading import constants_of, located, name_of, sources_of
+
+_DEAD_SLOPE, _SATURATED_SLOPE = 1e-4, 0.01  # as shares of the steepest slope
+_DEAD_SHARE, _SATURATED_SHARE = 0.5, 0.5
+_ENOUGH_SAMPLES = 16  # with fewer, a unit may be off by chance
+
+_FIXES = {
+    "dead": "lower the learning rate, start the biases at 0, centre the inputs, or use leaky_relu",
+    "saturated": "standardise the inputs, start with smaller weights, or normalise before it",
+}
+
+
+def stuck_units(activations: list[Activation], nodes: list[Tensor]) -> Iterator[Finding]:
+    users = defaultdict(list)
+    hidden, scored = set(), set()  # nodes that have weights after them, and that have data
+    for node in reversed(nodes):
+        inputs = sources_of(node)
+        for source in inputs:
+            users[source].append(node)
+        if node in hidden or is_layer(node):
+            hidden.update(inputs)
+        if node in scored or _has_data(node):
+            scored.update(inputs)
+    for activation in activations:
+        end = activation.end
+        if end not in hidden and end in scored:
+            finding = _stuck_output(activation, users)
+        elif end not in hidden and _is_penalty(activation):
+            finding = None
+        else:
+            finding = _saturated(activation) if activation.saturates else _dead(activation)
+        if finding:
+            yield finding
+
+
+def _has_data(node: Tensor) -> bool:
+    """Whether the op brings in targets: an array, an index array, or a loss's second input."""
+    index = node.options.get("index")
+    picks = any(map(np.ndim, index if isinstance(index, tuple) else [index]))
+    is_loss = name_of(node).endswith(("loss", "entropy", "logits"))
+    return picks or is_loss or any(map(np.ndim, constants_of(node).values()))
+
+
+def _is_penalty(activation: Activation) -> bool:
+    """A hinge loss, or a loss such as -log(sigmoid(z)), is flat where the model is right."""
+    source = activation.source
+    while source.op and len(source.tracked) == 1 and name_of(source) in ("add", "subtract"):
+        if name_of(source) == "subtract":
+            return True
+        source = sources_of(source)[0]
+    compares = name_of(source) in ("multiply", "subtract", "abs", "norm")
+    is_log = any(name_of(step) in ("log", "log1p", "softplus") for step in activation.steps)
+    return not activation.saturates and (is_log or (compares and not is_layer(source)))
+
+
+def _saturated(activation: Activation) -> Finding | None:
+    share = float(np.mean(activation.slopes < _SATURATED_SLOPE))
+    if share <= _SATURATED_SHARE:
+        return None
+    facts = (
+        f"{share:.0%} of the values lie where the slope is under {_SATURATED_SLOPE:.0%} of its peak"
+    )
+    return _finding("saturated", activation, share, facts)
+
+
+def _dead(activation: Activation) -> Finding | None:
+    off = np.atleast_1d(activation.slopes < _DEAD_SLOPE)
+    off = np.moveaxis(off, _unit_axis(activation.source), -1)
+    off = off.reshape(-1, off.shape[-1])
+    samples, units = off.shape
+    dead, always_on = int(off.all(axis=0).sum()), int((~off).all(axis=0).sum())
+    if dead == units:
+        is_sick = off.size >= 8 or activation.source.op is None
+    else:
+        # Where the samples are much alike, as deep in a fresh network, chance leaves as many units
+        # always on as always off.
+        beyond_chance = dead - always_on > 3 * math.sqrt(dead + always_on) or not always_on
+        is_sick = samples >= _ENOUGH_SAMPLES and dead >= _DEAD_SHARE * units and beyond_chance
+        is_sick = is_sick and dead >= 6
+    facts = f"{dead} of {units} units pass no gradient for any of the {samples:,} sample(s)"
+    return _finding("dead", activation, dead / units, facts) if is_sick else None
+
+
+def _unit_axis(source: Tensor) -> int:
+    """Units run along the last axis, except in images and in `weights @ columns`."""
+    while name_of(source) in ("add", "subtract"):
+        source = max(sources_of(source), key=lambda x: (x.size, x.serial))
+    if name_of(source) == "matmul" and source.ndim == 2:
+        left, right = (p in source.tracked and is_weight(source.inputs[p]) for p in (0, 1))
+        return 0 if left and not right else -1
+    return 1 if source.ndim == 4 else -1
+
+
+def _stuck_output(activation: Activation, users: dict[Tensor, list[Tensor]]) -> Finding | None:
+    """A confident output is healthy, unless it is wrong and a squared error cannot move it."""
+    target = _target(activation.end, users)
+    if target is None:
+        return None
+    flat = np.ravel(activation.slopes) < (_SATURATED_SLOPE if activation.saturates else _DEAD_SLOPE)
+    span = np.ptp(target) or np.abs(target).max() or 1.0
+    stuck = int(np.sum(flat & (np.abs(np.ravel(activation.end.saved[0]) - target) > span / 2)))
+    # Of one-hot targets, only the ones count: an output that is always 0 matches all the others.
+    telling = max(1, np.sum(target >= target.max() - span / 2))
+    if stuck < telling / 4 or (stuck < 4 and not flat.all()):
+        return None
+    kind: Kind = "saturated" if activation.saturates else "dead"
+    facts = f"{stuck:,} of {flat.size:,} outputs are far from their targets, yet have no slope"
+    fix = f"drop the output's activation and use a loss that takes logits, or {_FIXES[kind]}"
+    return _finding(kind, activation, float(flat.mean()), facts, fix)
+
+
+def _target(node: Tensor, users: dict[Tensor, list[Tensor]]) -> Array:
+    """The array that is subtracted from the node, if there is one."""
+    for user in users[node]:
+        if name_of(user) == "reshape":
+            return _target(user, users)
+        for constant in constants_of(user).values():
+            if name_of(user) in ("subtract", "mse_loss") and np.size(constant) == node.size:
+                return np.ravel(constant).astype(float)
+    return None
+
+
+def _finding(
+    kind: Kind, activation: Activation, share: float, facts: str, fix: str | None = None
+) -> Finding:
+    node, steps = activation.node, activation.steps
+    written = f" (the activation {', '.join(map(name_of, steps))})" if len(steps) > 1 else ""
+    return Finding(kind, node, share, f"at {located(node)}{written}, {facts}", fix or _FIXES[kind])
