@@ -371,3 +371,18 @@ def test_first_weights_are_distributed_as_in_pytorch(name, args):
     for key, value in theirs.items():
         quantiles = [np.quantile(v.numpy(), [0.02, 0.25, 0.75, 0.98]) for v in (ours[key], value)]
         np.testing.assert_allclose(*quantiles, atol=0.2 * value.std().item())
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64])
+@pytest.mark.parametrize(
+    "module", [nn.Conv2d(2, 3, 2, padding=1), nn.BatchNorm2d(2), nn.LayerNorm(4)]
+)
+def test_a_tensor_of_whole_numbers_counts_as_floats(module, dtype):
+    x, results = np.random.default_rng(8).integers(2, size=(3, 2, 4, 4)), []
+    for kind in (dtype, np.float32):
+        module.astype("float32").zero_grad()
+        output = module(tg.Tensor(x, dtype=kind))
+        output.sin().sum().backward()
+        results.append([output, module.weight.grad])
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), 1e-4, 1e-5, strict=True)

@@ -142,8 +142,11 @@ def test_buffers_survive_assignment_and_may_stay_out_of_the_state():
     module = nn.Module()
     module.register_buffer("count", 0)
     module.register_buffer("mask", np.ones(2), persistent=False)
+    count = module.count
+    module.count += 1
+    assert module.count is count
     module.count = module.count + 1
-    assert values(module) == {"count": 1}
+    assert values(module) == {"count": 2}
     assert module.astype("float32").mask.dtype == np.float32
     assert nn.Module().buffers() == []
 
@@ -154,11 +157,27 @@ def test_sequential_is_a_sequence():
     assert list(model[2:].state_dict()) == ["3.weight", "3.bias"]
     np.testing.assert_array_equal(model[2:](model[:2](X)), model(X))
     model[3] = nn.Linear(3, 7)
-    assert model.append(tg.exp)(X).shape == (5, 7) and "(4): exp" in repr(model)
+    assert model.append(tg.exp)(X).shape == (5, 7) and "(4): Function(exp)" in repr(model)
     assert len(model[2:].append(nn.ReLU())) == 4
     assert nn.Sequential({"hidden": model[0]}).hidden is model[0]
     with pytest.raises(IndexError, match="5 layers"):
         model[5]
+
+
+def test_a_function_is_a_layer_only_where_it_was_put_as_one():
+    model = nn.Sequential({"activation": nn.ReLU()})
+    model.activation, model.predict = tg.exp, lambda x: model(x) > 0
+    assert len(model) == 1 and model([0.0]) == [1.0]
+
+
+def test_layers_that_could_not_be_saved_are_refused():
+    module = nn.Module()
+    module.layers = {nn.Linear(1, 1)}
+    with pytest.raises(TypeError, match="layers is a set"):
+        module.parameters()
+    module.layers = {1: nn.Linear(1, 1), "1": nn.Linear(1, 1)}
+    with pytest.raises(ValueError, match=r"layers\.1\.weight"):
+        module.state_dict()
 
 
 def test_a_state_dict_is_a_snapshot_and_loading_keeps_the_parameters():

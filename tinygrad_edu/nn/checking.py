@@ -40,7 +40,11 @@ def as_input(x: Array, like: Any) -> Array:
     if isinstance(x, Node):
         return x
     x = value_of(x)
-    return x if like is None or x.dtype is like.dtype else x.astype(like.dtype)
+    if like is None:
+        return x
+    if type(x) is np.ndarray:  # a data frame lies column by column, which would round differently
+        return np.asarray(x, like.dtype, order="C")
+    return x if x.dtype == like.dtype else x.astype(like.dtype)
 
 
 def described(layer: Any) -> str:

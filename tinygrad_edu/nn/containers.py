@@ -23,7 +23,7 @@ class Sequential(Module):
 
     def forward(self, x: Array) -> Array:
         for layer in self.__dict__.values():
-            if callable(layer):
+            if isinstance(layer, Module):
                 x = layer(x)
         return x
 
@@ -35,10 +35,16 @@ class Sequential(Module):
                 f"Sequential expected layers, but found {type(layer).__name__} at position {name}: "
                 "pass a list of layers as Sequential(*layers)"
             )
-        setattr(self, name, layer)
+        super().__setattr__(name, layer if isinstance(layer, Module) else Function(layer))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if value is not None and isinstance(vars(self).get(name), Module):
+            self._put(name, value)
+        else:
+            super().__setattr__(name, value)
 
     def _names(self) -> list[str]:
-        return [name for name, layer in vars(self).items() if callable(layer)]
+        return [name for name, layer in vars(self).items() if isinstance(layer, Module)]
 
     def _name_at(self, index: int) -> str:
         names = self._names()
@@ -67,9 +73,18 @@ class Sequential(Module):
         self._put(str(max([len(self), *numbers])), layer)
         return self
 
-    def _parts(self) -> list[tuple[str, Any]]:
-        layers = zip(self._names(), self, strict=True)
-        return [(name, getattr(layer, "__name__", layer)) for name, layer in layers]
+
+class Function(Module):
+    """A plain function in a `Sequential`."""
+
+    def __init__(self, function: Callable[[Array], Array]) -> None:
+        self.function = function
+
+    def forward(self, x: Array) -> Array:
+        return self.function(x)
+
+    def extra_repr(self) -> str:
+        return str(getattr(self.function, "__name__", self.function))
 
 
 # Plain lists and dicts do here what these do in PyTorch. The names let one model run on both.

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from .. import updates
+from ..arrays import PYTHON_NUMBERS
 from ..graph import value_of
 from ..mode import thread
 from ..tensor import Tensor
@@ -55,13 +56,13 @@ class Module:
     def __setattr__(self, name: str, value: Any) -> None:
         if is_parameter(value):
             name_after(value, name)
-        elif value is not None and is_parameter(getattr(self, name, None)):
+        elif value is not None and is_parameter(vars(self).get(name)):
             raise TypeError(
                 f"{type(self).__name__}.{name} is a parameter, and the {type(value).__name__} in "
                 f"its place would be neither trained nor saved: use .{name}.assign(values), or "
                 "wrap the values in nn.Parameter"
             )
-        elif value is not None and name in self._buffers:
+        elif value is not None and name in self._buffers and not isinstance(value, Tensor):
             value = Tensor(value, name=name)
         super().__setattr__(name, value)
 
@@ -129,7 +130,11 @@ class Module:
     # Saving and loading
 
     def _state(self) -> dict[str, Tensor]:
-        return {path: t for path, t, saved in self._walk() if saved and isinstance(t, Tensor)}
+        state: dict[str, Tensor] = {}
+        for path, item, saved in self._walk():
+            if saved and isinstance(item, Tensor) and state.setdefault(path, item) is not item:
+                raise ValueError(f"two tensors would be saved as {path!r}: rename a dict's key")
+        return state
 
     def state_dict(self) -> dict[str, Tensor]:
         """Copies of the parameters and buffers, under PyTorch's keys. Training leaves them be."""
@@ -200,17 +205,12 @@ class Module:
             return f"{name}(...)"
         count = sum(parameter.size for _, parameter in self._named(is_parameter))
         note = f"  # {count:,} parameter{'s' * (count != 1)}" if count else ""
-        lines = [
-            f"({path}): {part._described((*above, self)) if isinstance(part, Module) else part}"
-            for path, part in self._parts()
-        ]
+        inner = [pair for pair in self._members() if isinstance(pair[1], Module)]
+        lines = [f"({path}): {module._described((*above, self))}" for path, module in inner]
         if not lines:
             return f"{name}({settings}){note}"
         body = textwrap.indent("\n".join([settings, *lines] if settings else lines), "  ")
         return f"{name}({note}\n{body}\n)"
-
-    def _parts(self) -> list[tuple[str, Any]]:
-        return [pair for pair in self._members() if isinstance(pair[1], Module)]
 
 
 def _found_in(item: Any, path: str, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -219,8 +219,10 @@ def _found_in(item: Any, path: str, above: tuple[int, ...] = ()) -> Iterator[tup
         yield path, item
     elif isinstance(item, list | tuple | dict) and id(item) not in above:
         for key, inner in item.items() if isinstance(item, dict) else enumerate(item):
-            if isinstance(inner, Module | Tensor | list | tuple | dict):
+            if type(inner) not in PYTHON_NUMBERS:  # a long history of losses is quick to pass
                 yield from _found_in(inner, f"{path}.{key}", (*above, id(item)))
+    elif isinstance(item, Set) and any(isinstance(i, Module) or is_parameter(i) for i in item):
+        raise TypeError(f"{path} is a set, whose members have no names to save: make it a list")
 
 
 def _once(named: Iterable[tuple[str, T]]) -> list[tuple[str, T]]:

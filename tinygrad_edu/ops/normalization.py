@@ -19,7 +19,7 @@ center: Op = register_op(
 
 def _sum_of_products(a: Array, b: Array, axis: int) -> Array:
     """`(a * b).sum(axis)`, shaped to broadcast against them: a column, or a flat row."""
-    return np.einsum("ij,ij->i", a, b)[:, None] if axis else np.einsum("ij,ij->j", a, b)
+    return np.vecdot(a, b)[:, None] if axis else np.einsum("ij,ij->j", a, b)
 
 
 sum_of_products = register_op(
