@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tinygrad_edu as tg
+from tinygrad_edu.ops import convolution, normalization
 
 
 class Case(NamedTuple):
@@ -55,7 +56,7 @@ ELEMENTWISE = {
     "maximum": (tg.maximum, real, real),
     "minimum": (tg.minimum, real, real),
     "clip": (tg.clip, real, between(-1, 0.2), between(-0.2, 1)),
-    "where": (lambda x, y: tg.where(x > y, x, y * y), real, real),
+    "where": (lambda x, y: tg.where(x > y, x, tg.square(y)), real, real),
     "negative": (tg.negative, real),
     "square": (tg.square, real),
     "sqrt": (tg.sqrt, positive),
@@ -124,6 +125,17 @@ def _summed_out(x):
     return tg.grad(lambda row: tg.sum(tg.sin(row * x)))(np.linspace(0.5, 1, 3, dtype=x.dtype))
 
 
+def _windowed(op, *makers, **options):
+    return case(lambda *inputs: op(*inputs, window=_WINDOW, **options), *makers)
+
+
+def _by_rows_and_columns(op, *makers):
+    return [case(lambda *inputs, axis=axis: op(*inputs, axis=axis), *makers) for axis in (0, 1)]
+
+
+_WINDOW = convolution.Window((2, 3), stride=(1, 2), before=(1, 0), after=(1, 1))
+_IMAGES, _KERNELS = (2, 2, 3, 4), (3, 2, 2, 3)
+_RESULTS = (2, 3, *_WINDOW.positions(_IMAGES))
 _MASK = np.array([[True, False, True], [False, False, True]])
 _LABELS = np.array([2, 0, 2, 1])
 
@@ -209,6 +221,24 @@ OP_TABLE = {
         case(tg.solve, invertible(3, 3), real(2, 3, 2)),
         case(tg.solve, invertible(2, 3, 3), real(3)),
         case(tg.inv, invertible(2, 2)),
+    ],
+    "conv2d": [
+        _windowed(convolution.conv2d, real(*_IMAGES), real(*_KERNELS)),
+        _windowed(convolution.conv2d, real(1, 8, 2, 3), real(2, 8, 2, 3), real(2)),
+    ],
+    "conv2d_input": [
+        _windowed(convolution.conv2d_input, real(*_RESULTS), real(*_KERNELS), shape=_IMAGES)
+    ],
+    "conv2d_weight": [_windowed(convolution.conv2d_weight, real(*_IMAGES), real(*_RESULTS))],
+    "max_pool2d": [_windowed(convolution.max_pool2d, real(*_IMAGES))],
+    "unfold": [_windowed(convolution.unfold, real(*_IMAGES))],
+    "fold": [_windowed(convolution.fold, real(2, 3, 2, 2, *_RESULTS[2:]), shape=_IMAGES)],
+    "center": _by_rows_and_columns(normalization.center, real(2, 3)),
+    "mean_square": _by_rows_and_columns(normalization.mean_square, real(2, 3)),
+    "sum_of_products": _by_rows_and_columns(normalization.sum_of_products, real(2, 3), real(2, 3)),
+    "rescale": [
+        case(normalization.rescale, real(2, 3), real(2, 1)),
+        case(normalization.rescale, real(2, 3), real(3), real(3)),
     ],
     "mse_loss": _reductions_of(tg.mse_loss, real(2, 3), real(2, 3)),
     "binary_cross_entropy": _reductions_of(

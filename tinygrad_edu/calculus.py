@@ -33,6 +33,7 @@ class _Recording:
             ops.copy(leaf) if is_tracked(leaf) else Tensor(leaf, requires_grad=True)
             for leaf in given
         ]
+        conversions = thread.mode.conversions
         with using(recording=True):
             self.result = f(rebuilt(arguments, self.variables))
             if has_aux and not (isinstance(self.result, tuple | list) and len(self.result) == 2):
@@ -41,6 +42,12 @@ class _Recording:
         if self.result is None:
             raise TypeError("the function returned None: is a return missing?")
         self.outputs = [_as_tensor(leaf) for leaf in leaves(self.result)]
+        if thread.mode.conversions > conversions and not any(y.requires_grad for y in self.outputs):
+            raise TypeError(
+                "the function turned a tensor into plain numbers and returned a result with no "
+                "graph, whose derivative would be 0: write tg.stack([a, b]) for np.array([a, b]), "
+                "np.sin for math.sin, and x.item() or x.detach() where no gradient should pass"
+            )
         # If the result depends on tracked tensors from outside, someone may differentiate it again.
         self.nested = thread.mode.recording and self._reaches_outside(self.outputs)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import StandIn, read_only
-from .graph import Node, is_tracked, value_of
+from .graph import Node, Op, is_tracked, value_of
 from .numpy_names import FLAT, NAMES, WRITERS, op_for
 from .ops import astype
 
@@ -25,7 +25,7 @@ def call_numpy(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
     problem = "has no op"
     if op is not None:
         try:
-            return op(*args, **kwargs)
+            return _call(op, args, kwargs) if kwargs else op(*args)
         except TypeError:  # perhaps an argument that only NumPy's version takes
             args, kwargs = _named(function, args, kwargs)
         try:
@@ -52,6 +52,12 @@ def call_numpy(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
         f"{_name(function)} {problem}, and running it would drop the graph. Build it from other "
         "ops, add it with tg.register_op, or call it on t.detach() if no gradient should pass."
     )
+
+
+def _call(op: Function, args: Any, options: dict[str, Any]) -> Any:
+    if options and type(op) is Op:  # its forward may take NumPy's keywords, but its rules do not
+        raise TypeError(f"found the keyword {next(iter(options))!r}")
+    return op(*args, **options)
 
 
 def _named(function: Function, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -85,9 +91,9 @@ def _with_numpy_options(op: Function, function: Function, args: Any, kwargs: Any
         if name not in _ABOUT_MEMORY or (name == "order" and function in (np.reshape, np.ravel))
     }
     if (dtype := options.pop("dtype", None)) is None:
-        return op(*args, **options)
-    arrays = (astype(a, dtype) if isinstance(a, Node | np.ndarray) else a for a in args)
-    return astype(op(*arrays, **options), dtype)
+        return _call(op, args, options)
+    arrays = [astype(a, dtype) if isinstance(a, Node | np.ndarray) else a for a in args]
+    return astype(_call(op, arrays, options), dtype)
 
 
 def refuse_hidden_conversion(frame: FrameType | None) -> None:

@@ -133,7 +133,7 @@ class Op:
 def value_of(data: Any) -> Array:
     """The array inside a node, or `data` as an array. Callers must not write to it."""
     if not isinstance(data, Node):
-        return data if type(data) is np.ndarray and data.dtype.char in "dfl" else to_array(data)
+        return data if type(data) is np.ndarray and data.dtype in _USUAL else to_array(data)
     if touch := thread.mode.touch:
         touch(data)
     return data._value
@@ -150,6 +150,7 @@ def is_tracked(data: Any) -> bool:
 
 
 _new = object.__new__
+_USUAL = frozenset(map(np.dtype, (np.float64, np.float32, np.int64)))
 _IMMUTABLE = PYTHON_NUMBERS | {str, type(None)}
 
 

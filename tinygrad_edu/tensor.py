@@ -14,6 +14,7 @@ from . import ops, updates
 from .arrays import Array, Axis, Shape, own_copy, read_only
 from .dispatch import call_numpy, refuse_hidden_conversion
 from .graph import Node, Op, is_tracked, snapshot, value_of
+from .mode import thread
 from .ops import selection
 from .ops.indexing import getitem
 
@@ -115,7 +116,8 @@ class Tensor(Node):
 
     @data.setter
     def data(self, data: Array) -> None:
-        updates.refuse_if_temporary(sys.getrefcount(self), self, "t.data = x")
+        own_data = isinstance(data, _Data) and data.owner is self  # as in `t.data -= x`
+        updates.refuse_if_temporary(sys.getrefcount(self) - own_data, self, "t.data = x")
         self._replace(updates.fitted(data, self, "an update of .data"))
 
     def assign(self, data: Array) -> Self:
@@ -416,6 +418,7 @@ class Tensor(Node):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if is_tracked(self):
             refuse_hidden_conversion(sys._getframe().f_back)
+            thread.mode.conversions += 1
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -439,6 +442,7 @@ class Tensor(Node):
         return bool(value_of(self))
 
     def __float__(self) -> float:
+        thread.mode.conversions += is_tracked(self)
         return float(self.item())
 
     def __int__(self) -> int:

@@ -36,7 +36,10 @@ def keeping_zeros(run_rules: Callable[[Array], Any], grad: Array, node: Node) ->
         return parts
 
     # As a node, the gradient turns every operator that it meets into an op, which we can watch.
-    carrier = grad if isinstance(grad, Node) else node.constant(grad)
+    if isinstance(grad, Node):
+        carrier = _cut_off(grad, (grad._value == 0) & ~np.isfinite(node.saved[0]))
+    else:
+        carrier = node.constant(grad)
     from_gradient = {id(carrier._value): carrier._value}
 
     def evaluate(op: Op, values: list[Array], options: dict[str, Any]) -> Array:
@@ -56,8 +59,16 @@ def keeping_zeros(run_rules: Callable[[Array], Any], grad: Array, node: Node) ->
     with using(evaluate=evaluate):
         again = run_rules(carrier)
     if isinstance(grad, Node):
-        return {position: again[position] for position in parts}
+        return {
+            p: _cut_off(again[p], np.isnan(value_of(part)) & (value_of(again[p]) == 0))
+            for p, part in parts.items()
+        }
     return {p: again[p] if is_tracked(again[p]) else value_of(again[p]) for p in parts}
+
+
+def _cut_off(grad: Array, rescued: Array) -> Array:
+    """Make the rescued zeros constants, or the next derivative would meet the same infinity."""
+    return np.where(rescued, 0, grad)
 
 
 def _product_with_zeros(

@@ -41,7 +41,7 @@ def unbroadcast(part: Array, node: Node, position: int) -> Array:
     output, value = node.saved[0], node.saved[position + 1]
     if part.shape != value.shape:
         axis = broadcast_axes(value.shape, part.shape, output.shape)
-        if axis is None:
+        if axis is None or (part.ndim > output.ndim and part.ndim > max(map(np.ndim, node.saved))):
             raise ValueError(
                 f"the rule of {node.op} returned shape {part.shape} for input {position}, which "
                 f"has shape {value.shape} (the output has {output.shape}): a rule returns one "

@@ -112,4 +112,6 @@ def solve(a: Array, b: Array) -> Array:
 
 def inv(a: Array) -> Array:
     a = arraylike(a)
+    if a.ndim < 2:
+        raise np.linalg.LinAlgError(f"inv expected a square matrix, but found shape {a.shape}")
     return solve(a, np.eye(a.shape[-1], dtype=a.dtype))
