@@ -105,7 +105,7 @@ def _read(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
         native = [name for name in names if file.get_slice(name).get_dtype() in _NUMPY_TYPES]
         arrays = {name: file.get_tensor(name) for name in native}
     if len(native) < len(names):
-        for name, raw in deserialize(path.read_bytes()):
+        for name, raw in deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
             if name not in arrays:
                 arrays[name] = _from_bfloat16(raw, f"{name!r} in {path}")
     return arrays, metadata

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -42,8 +42,6 @@ def mlp(
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    _loss: ClassVar[Callable[[Array, Array], Array]]
-
     def __init__(
         self,
         module: Any = None,
@@ -109,6 +107,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """The checked inputs, the targets as the loss takes them, and the number of outputs."""
         raise NotImplementedError
 
+    @staticmethod
+    def _loss(output: Array, target: Array) -> Array:
+        raise NotImplementedError
+
     def _validated(self, *data: Array, **options: Any) -> Any:
         floats = [np.float64, np.float32]
         return validate_data(self, *data, accept_sparse="csr", dtype=floats, **options)
@@ -125,7 +127,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise TypeError(
                 f"module must be a function (n_features, n_outputs) -> Module: {self.module!r:.60}"
             )
-        module = self.module(*sizes if _takes(self.module, sizes, options) else (), **options)
+        module = self.module(*sizes if _takes_sizes(self.module, options) else (), **options)
         if not isinstance(module, nn.Module):
             raise TypeError(f"module must return an nn.Module, but returned {module!r:.60}")
         return module
@@ -146,11 +148,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             )
 
     def _train(self, X: Array, targets: Array) -> list[float]:
-        model, loss_of, rows = self.module_.train(), type(self)._loss, len(targets)
+        model, loss_of, rows = self.module_.train(), self._loss, len(targets)
         batch_size = min(self.batch_size, rows)
         steps = math.ceil(rows / batch_size)
         epochs = self.epochs or min(max(math.ceil(2000 / steps), 20), 200)
-        decay = self._PRIOR / rows if self.weight_decay is None else self.weight_decay
+        decay = _default_decay(*X.shape) if self.weight_decay is None else self.weight_decay
         optimizer = self.optimizer(model.parameters(), lr=self.lr, weight_decay=decay)
         schedule = optim.CosineAnnealingLR(optimizer, epochs)
 
@@ -182,7 +184,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _inputs(self, X: Array) -> Array:
         """Rows of `X` as the module takes them: dense, standardized and in its dtype."""
-        X = X.toarray() if sparse.issparse(X) else X
+        X = _dense(X)
         if self.scaler_ is not None:
             X = X - self.scaler_.mean_
             X /= self.scaler_.scale_
@@ -211,8 +213,9 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     array(['b'], dtype='<U1')
     """
 
-    _loss = nn.cross_entropy
-    _PRIOR = 0.1
+    @staticmethod
+    def _loss(output: Array, target: Array) -> Array:
+        return nn.cross_entropy(output, target)
 
     def _prepared(self, X: Array, y: Array) -> tuple[Array, Array, int]:
         X, y = self._validated(X, y)
@@ -240,8 +243,6 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     docs/scikit-learn.md lists the parameters.
     """
 
-    _PRIOR = 0.1
-
     @staticmethod
     def _loss(output: Array, target: Array) -> Array:
         return nn.mse_loss(output if output.ndim == 2 else output.reshape(-1, 1), target)
@@ -249,7 +250,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def _prepared(self, X: Array, y: Array) -> tuple[Array, Array, int]:
         X, y = self._validated(X, y, multi_output=True, y_numeric=True)
         self._target_shape = y.shape[1:]
-        y = np.asarray(y.toarray() if sparse.issparse(y) else y, float).reshape(X.shape[0], -1)
+        y = _dense(y).astype(np.float64).reshape(X.shape[0], -1)
         scaler = self.target_scaler_ = _scaler_for(y) if self.standardize else None
         return X, (y - scaler.mean_) / scaler.scale_ if scaler else y, y.shape[1]
 
@@ -264,18 +265,29 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return tags
 
 
+def _default_decay(rows: int, features: int) -> float:
+    """More features give more ways to fit noise, and more rows give fewer."""
+    return min(0.1 * features**2, 5) / rows
+
+
+def _dense(array: Array) -> Array:
+    return array if isinstance(array, np.ndarray) else array.toarray()
+
+
 def _scaler_for(columns: Array) -> Any:
     # Without centring it takes sparse data too, and it still finds `mean_`.
     return StandardScaler(with_mean=False).fit(columns)
 
 
-def _takes(factory: Callable[..., Any], sizes: tuple[int, int], options: dict[str, Any]) -> bool:
-    """Whether the factory wants the sizes. One that can do without, such as `Net`, knows its own."""
+def _takes_sizes(factory: Callable[..., Any], options: dict[str, Any]) -> bool:
+    """`Net(n_in, n_out)` does. `Net()` and `Net(width=8, depth=2)` know the sizes themselves."""
+    signature = inspect.signature(factory)
     try:
-        inspect.signature(factory).bind_partial(*sizes, **options)
+        signature.bind(**options)
     except TypeError:
-        return False
-    return True
+        return True
+    parameters = signature.parameters.values()
+    return any(p.name == "n_features" or p.kind is p.VAR_POSITIONAL for p in parameters)
 
 
 def _shuffled_blocks(rows: int, steps: int, batch_size: int, features: int) -> Iterator[Array]:

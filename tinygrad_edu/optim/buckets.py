@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arrays import Array, StandIn
 from ..graph import value_of
+from ..mode import thread
 from ..tensor import Tensor
 from ..updates import update
 from .groups import ParamGroup, as_number
@@ -19,7 +20,7 @@ from .groups import ParamGroup, as_number
 Formula: TypeAlias = Callable[..., Sequence[Array]]
 
 SMALL = 8192  # parameters up to this size are joined
-CHUNK = 32768
+CHUNK = 65536
 FLUSH_EVERY = 32  # steps
 
 
@@ -42,8 +43,18 @@ class Bucket:
         for moment, name in zip(self.moments, moments, strict=True):
             moment.name = name
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)  # joblib may unpickle arrays as read-only views of a file
+        update(self.moments, [np.array(value_of(moment)) for moment in self.moments])
+
     def join(self, arrays: Sequence[Array]) -> Array:
-        return np.concatenate(arrays, axis=None) if self.joined else arrays[0]
+        """The arrays, which have the bucket's dtype, as one array to read from."""
+        if not self.joined:
+            return arrays[0]
+        try:  # three times as quick as np.concatenate, for what lies in memory in order
+            return np.frombuffer(b"".join(arrays), self.dtype)
+        except TypeError:
+            return np.concatenate([array.reshape(-1) for array in arrays])
 
     def split(self, array: Array) -> list[Array]:
         if not self.joined:
@@ -52,13 +63,14 @@ class Bucket:
 
     def step(self, formula: Formula, grads: list[Array], complete: bool) -> None:
         """Update the parameters. Unless `complete`, some of `grads` are None."""
-        steps, values = value_of(self.steps), [*map(value_of, self.params)]
-        moments = [*map(value_of, self.moments)]
+        tensors = [self.steps, *self.moments, *self.params]
+        arrays = [*map(value_of, tensors)] if thread.mode.touch else [t._value for t in tensors]
+        steps, moments, values = arrays[0], arrays[1 : -len(grads)], arrays[-len(grads) :]
         if complete and not steps.ndim:
             steps = steps + 1
             value, grad = self.join(values), self.join(grads)
             value, *moments = _stepped(formula, self.group, steps, value, grad, moments)
-            update([self.steps, *self.moments, *self.params], [steps, *moments, *self.split(value)])
+            update(tensors, [steps, *moments, *self.split(value)])
             return
         steps = steps + np.array([grad is not None for grad in grads], float)
         rows = [list(row) for row in zip(values, *map(self.split, moments), strict=True)]
@@ -66,7 +78,7 @@ class Bucket:
             if grad is not None:
                 row[:] = _stepped(formula, self.group, steps[i], row[0], grad, row[1:])
                 update([self.params[i]], row[:1])
-        moments = [self.join(column) for column in [*zip(*rows, strict=True)][1:]]
+        moments = [self.join(column).copy() for column in [*zip(*rows, strict=True)][1:]]
         update([self.steps, *self.moments], [steps, *moments])
 
     def states(self) -> list[tuple[float, list[Array]]]:
@@ -78,7 +90,7 @@ class Bucket:
     def restore(self, states: Sequence[tuple[float, Sequence[Array]]]) -> None:
         counts = np.array([count for count, _ in states], float)
         columns = zip(*(moments for _, moments in states), strict=True)
-        moments = [np.array(self.join(column), self.dtype, order="C") for column in columns]
+        moments = [self.join([x.astype(self.dtype) for x in column]).copy() for column in columns]
         steps = counts[0] if np.all(counts == counts[0]) else counts
         update([self.steps, *self.moments], [steps, *moments])
 

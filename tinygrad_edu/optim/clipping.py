@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, StandIn
 from ..tensor import Tensor
 from ..updates import gradient_of, set_gradient
 from .groups import listed
@@ -31,8 +31,9 @@ def clip_grad_norm_(
             "tg.diagnose(loss) finds the op where that began"
         )
     factor = np.minimum(max_norm / (norm + 1e-6), 1)
-    for param, grad in grads.items():
-        set_gradient(param, grad * factor.astype(grad.dtype))
+    if isinstance(factor, StandIn) or factor != 1:  # most steps need no clipping
+        for param, grad in grads.items():
+            set_gradient(param, grad * factor.astype(grad.dtype))
     return Tensor(norm.astype(np.result_type(*(grad.dtype for grad in grads.values()))))
 
 
@@ -52,6 +53,10 @@ def _gradients(parameters: Any) -> dict[Tensor, Array]:
 def _joint_norm(grads: list[Array], order: float) -> Array:
     if order == math.inf:
         return functools.reduce(np.maximum, (np.abs(grad).max() for grad in grads))
+    if order == 2 and not any(isinstance(grad, StandIn) for grad in grads):
+        squares = sum(float(np.vdot(grad, grad)) for grad in grads)
+        if squares < math.inf:
+            return np.sqrt(squares)
     # In float64, because the square of an exploding float32 gradient overflows.
     flats = (grad.reshape(-1).astype(np.float64, copy=False) for grad in grads)
     powers = (flat.dot(flat) if order == 2 else (np.abs(flat) ** order).sum() for flat in flats)

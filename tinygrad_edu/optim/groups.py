@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arrays import Array, StandIn
+from ..arrays import Array, StandIn, own_copy
 from ..graph import value_of
 from ..tensor import Tensor
 from ..updates import update
@@ -20,10 +20,13 @@ class ParamGroup(Mapping[str, Any]):
 
     params: list[Tensor]
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...  # each optimizer has settings of its own
+
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.rate = Tensor(0.0, name="learning rate")  # a tensor, so that `jit` sees it change
-        for name, setting in settings.items():
-            self[name] = setting
+        self.update(settings)
 
     @property
     def lr(self) -> Array:
@@ -31,10 +34,14 @@ class ParamGroup(Mapping[str, Any]):
 
     @lr.setter
     def lr(self, lr: Array) -> None:
-        update([self.rate], [lr.astype(np.float64) if isinstance(lr, StandIn) else np.float64(lr)])
+        update([self.rate], [own_copy(value_of(lr).astype(np.float64))])
 
     def __setitem__(self, name: str, setting: Any) -> None:
         setattr(self, name, checked(name, setting))
+
+    def update(self, *args: Any, **settings: Any) -> None:
+        for name, setting in dict(*args, **settings).items():
+            self[name] = setting
 
     def __getitem__(self, name: str) -> Any:
         return self.lr if name == "lr" else vars(self)[name]

@@ -1,12 +1,14 @@
 """The update formulas. Those in place (`*=`, `+=`) only ever change moments and temporaries."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, StandIn
+from ..arrays import Array
 from ..graph import value_of
 from ..updates import gradient_of, update
+from .groups import ParamGroup
 from .optimizer import Optimizer, Setting
 
 
@@ -44,32 +46,37 @@ class SGD(Optimizer):
         settings = {"lr": lr, "momentum": momentum, "dampening": dampening, "nesterov": nesterov}
         super().__init__(params, {**settings, "weight_decay": weight_decay, "maximize": maximize})
 
-    def formula(self, group: Any, step: Array, value: Array, grad: Array, *moments: Array) -> Any:
+    def formula(
+        self, group: ParamGroup, step: Array, value: Array, grad: Array, *moments: Array
+    ) -> Any:
+        [velocity] = moments
         grad = _downhill(group, value, grad, group.weight_decay)
-        if group.momentum:
-            [velocity] = moments
-            velocity *= group.momentum
-            if group.dampening:  # the first step is not dampened
-                velocity += grad * _like(1 - group.dampening * (step > 1), grad)
-            else:
-                velocity += grad
-            grad = grad + group.momentum * velocity if group.nesterov else velocity
-            moments = (velocity,)
-        return grad * _like(-group.lr, grad), *moments
+        news = grad
+        if group.dampening:  # the first step is not dampened
+            news = grad * _cast(1 - group.dampening * (step > 1), grad.dtype)
+        velocity = _average(velocity, news, group.momentum)
+        direction = grad + group.momentum * velocity if group.nesterov else velocity
+        return direction * _cast(-group.lr, grad.dtype), velocity
 
-    def _update(self) -> None:
-        """Without momentum the formula is so short that joining parameters would not pay."""
-        params, values = [], []
+    def _update(self, wanted: Any = None) -> None:
+        """Without momentum there is no state, and joining small parameters would not pay."""
+        params, values, with_momentum = [], [], False
         for group in self.param_groups:
-            if group["momentum"]:
-                return super()._update()
+            if group.momentum:
+                with_momentum = True
+                continue
+            rate = None
             for param in group.params:
                 if (grad := gradient_of(param)) is not None:
                     value = value_of(param)
-                    [new] = self.formula(group, None, value, grad)
+                    if rate is None or rate.dtype is not value.dtype:
+                        rate = _constant(-group.lr, value.dtype)
+                    new = _downhill(group, value, grad, group.weight_decay) * rate
                     new += value
                     params.append(param)
                     values.append(new)
+        if with_momentum:
+            super()._update(lambda group: group.momentum)
         update(params, values)
 
 
@@ -91,32 +98,35 @@ class Adam(Optimizer):
         maximize: bool = False,
         decoupled_weight_decay: bool = False,
     ) -> None:
-        self.moments += ("max_exp_avg_sq",) * amsgrad
+        self.moments += ("max_exp_avg_sq",) * bool(amsgrad)
         settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         variants = {"amsgrad": amsgrad, "decoupled_weight_decay": decoupled_weight_decay}
         super().__init__(params, {**settings, **variants, "maximize": maximize})
 
-    def formula(self, group: Any, step: Array, value: Array, grad: Array, *moments: Array) -> Any:
+    def formula(
+        self, group: ParamGroup, step: Array, value: Array, grad: Array, *moments: Array
+    ) -> Any:
         (beta1, beta2), lr, decoupled = group.betas, group.lr, group.decoupled_weight_decay
         grad = _downhill(group, value, grad, 0 if decoupled else group.weight_decay)
-        mean = _average(moments[0], grad * (1 - beta1), beta1)
-        square = _average(moments[1], _scaled_square(grad, 1 - beta2), beta2)
+        keep1, take1, keep2, take2 = _weights(grad.dtype, beta1, beta2)
+        mean = _average(moments[0], grad * take1, keep1)
+        square = _average(moments[1], _scaled_square(grad, take2), keep2)
         peak = [*moments[2:]]
-        if group.amsgrad:
+        if peak:  # amsgrad
             peak[0] += np.maximum(square - peak[0], 0)
         # The averages start at 0, so early on they are too small by these factors.
         mean_bias, root_bias = 1 - beta1**step, (1 - beta2**step) ** 0.5
-        root = np.sqrt(peak[0] if group.amsgrad else square)
-        root += _like(group.eps * root_bias, root)
+        root = np.sqrt(peak[0] if peak else square)
+        root += _cast(group.eps * root_bias, root.dtype)
         change = mean / root
-        change *= _like(-lr * root_bias / mean_bias, root)
+        change *= _cast(-lr * root_bias / mean_bias, root.dtype)
         if decoupled and group.weight_decay:
-            change -= value * _like(lr * group.weight_decay, value)
+            change -= value * _cast(lr * group.weight_decay, value.dtype)
         return change, mean, square, *peak
 
 
 class AdamW(Adam):
-    """Adam, with a weight decay that shrinks the weights directly instead of through the moments."""
+    """Adam, with a weight decay that shrinks the weights directly, not through the moments."""
 
     def __init__(
         self,
@@ -155,7 +165,9 @@ class RMSprop(Optimizer):
         variants = {"momentum": momentum, "centered": centered, "maximize": maximize}
         super().__init__(params, {**settings, **variants})
 
-    def formula(self, group: Any, step: Array, value: Array, grad: Array, *moments: Array) -> Any:
+    def formula(
+        self, group: ParamGroup, step: Array, value: Array, grad: Array, *moments: Array
+    ) -> Any:
         square, mean, velocity = moments
         grad = _downhill(group, value, grad, group.weight_decay)
         spread = square = _average(square, _scaled_square(grad, 1 - group.alpha), group.alpha)
@@ -167,27 +179,37 @@ class RMSprop(Optimizer):
         direction = grad / root
         if group.momentum:
             direction = velocity = _average(velocity, direction, group.momentum)
-        return direction * _like(-group.lr, grad), square, mean, velocity
+        return direction * _cast(-group.lr, grad.dtype), square, mean, velocity
 
 
-def _downhill(group: Any, value: Array, grad: Array, weight_decay: float) -> Array:
+def _downhill(group: ParamGroup, value: Array, grad: Array, weight_decay: float) -> Array:
     """The gradient of what is really minimised, with the penalty on large weights."""
     grad = -grad if group.maximize else grad
     return grad + weight_decay * value if weight_decay else grad
 
 
-def _average(moment: Array, news: Array, keep: float) -> Array:
+def _average(moment: Array, news: Array, keep: Array) -> Array:
     moment *= keep
     moment += news
     return moment
 
 
-def _scaled_square(grad: Array, scale: float) -> Array:
+def _scaled_square(grad: Array, scale: Array) -> Array:
     square = grad * scale
     square *= grad
     return square
 
 
-def _like(number: Array, array: Array) -> Array:
+@functools.lru_cache(64)
+def _weights(dtype: Any, *betas: float) -> list[Array]:
+    return [_constant(weight, dtype) for beta in betas for weight in (beta, 1 - beta)]
+
+
+def _constant(number: Array, dtype: Any) -> Array:
+    """For a number that is used again: NumPy takes a 0-d array sooner than a Python number."""
+    return np.array(number, dtype) if isinstance(number, float) else number.astype(dtype)
+
+
+def _cast(number: Array, dtype: Any) -> Array:
     """In a traced step, numbers made from the rate or the step count are float64 arrays."""
-    return number.astype(array.dtype) if isinstance(number, StandIn) else number
+    return number if isinstance(number, float) else number.astype(dtype)

@@ -46,6 +46,11 @@ class Optimizer:
                 f"{type(self).__name__} found no parameters: the model has none, or an iterator "
                 "over them was already used up"
             )
+        if not any(param.requires_grad or type(param) is not Tensor for param in self.params):
+            raise ValueError(  # a frozen nn.Parameter may be thawed later, so it passes
+                "none of the tensors requires a gradient, so none would be trained: create them "
+                "with requires_grad=True, or pass model.parameters() instead of its state_dict()"
+            )
 
     def formula(self, group: Any, step: Array, value: Array, grad: Array, *moments: Array) -> Any:
         """Return a new array to add to `value`, then the moments, updated in place."""
@@ -85,15 +90,18 @@ class Optimizer:
         self._update()
         return loss
 
-    def _update(self) -> None:
+    def _update(self, wanted: Callable[[ParamGroup], Any] | None = None) -> None:
         work = []
         for bucket in self._buckets:
+            if wanted and not wanted(bucket.group):
+                continue
             grads, missing = [*map(gradient_of, bucket.params)], 0
             for grad in grads:
                 if grad is None:
                     missing += 1
-                elif grad.dtype != bucket.dtype and self._regrouped():
-                    return self._update()
+                elif grad.dtype != bucket.dtype:
+                    self._regroup()
+                    return self._update(wanted)
             if missing < len(grads):
                 work.append((bucket, grads, not missing))
         # Moments change in place, so a forgotten zero_grad has to be found before any of them does.
@@ -101,14 +109,11 @@ class Optimizer:
         for bucket, grads, complete in work:
             bucket.step(self.formula, grads, complete)
 
-    def _regrouped(self) -> bool:
+    def _regroup(self) -> None:
         """Follow a `model.astype(...)` that came after the optimizer was made."""
-        if all(param.dtype == bucket.dtype for bucket in self._buckets for param in bucket.params):
-            return False
         state = self.state_dict()
         self._buckets = [b for group in self.param_groups for b in buckets_for(group, self.moments)]
         self.load_state_dict(state)
-        return True
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the settings, step counts and moments, laid out as PyTorch's."""
@@ -142,8 +147,7 @@ class Optimizer:
             for number, param in zip(numbers, self.params, strict=True)
         }
         for group, saved in zip(self.param_groups, settings, strict=True):
-            for name, setting in saved.items():
-                group[name] = setting
+            group.update(saved)
         for bucket in self._buckets:
             bucket.restore([states[param] for param in bucket.params])
 
@@ -151,6 +155,12 @@ class Optimizer:
         zeros = np.zeros(param.shape, param.dtype)
         if not saved:
             return 0, [zeros for _ in self.moments]
+        if set(saved) - {"step", *self.moments} or set(self.moments[:1]) - set(saved):
+            raise ValueError(
+                f"{type(self).__name__} keeps {self.moments}, but found {[*saved]} for parameter "
+                f"{number}: build the same kind of optimizer, with the same options"
+            )
+        # PyTorch leaves out the moments that its options do not use.
         moments = [value_of(saved.get(name, zeros)) for name in self.moments]
         for name, moment in zip(self.moments, moments, strict=True):
             if moment.shape != param.shape:
