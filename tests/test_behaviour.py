@@ -321,6 +321,7 @@ def test_python_protocols():
     assert repr(t) == "Tensor([1.5, 2. ], requires_grad=True, name='t')"
     assert repr(t.astype("float32").sum()) == "Tensor(3.5, dtype=float32, op=sum)"
     assert (len(t), float(t[0]), f"{t[0]:.2f}", 2 in t, {t: 1}[t]) == (2, 1.5, "1.50", True, 1)
+    assert t.sum() == pytest.approx(3.5) and t != pytest.approx([1.5, 3]) and t not in [None, "t"]
     assert ((t > 1) & ~(t == 2)).tolist() == [True, False]
     assert_same(gradients(lambda x: sum(x) + max(x), [1.0, 2.0])[0], [1, 2])
 
@@ -387,6 +388,7 @@ def test_a_users_op_cannot_lose_a_gradient_quietly():
         ("np.dot(x, x)", r"\(2, 3\) and \(2, 3\)"),
         ("x @ 2", r"matmul on shapes \(2, 3\) and \(\)"),
         ("tg.linear(x, x.T)", r"linear on shapes \(2, 3\) and \(3, 2\)"),
+        ("tg.linear(x, x[0])", r"linear on shapes \(2, 3\) and \(3,\)"),
         ("x.reshape(4)", r"reshape on shape \(2, 3\)"),
         ("x.sum(2)", r"sum on shape \(2, 3\).*axis 2"),
         ("x.softmax(2)", r"softmax on shape \(2, 3\)"),

@@ -146,6 +146,12 @@ np.split(x, 3, -1)[1]
 np.split(x, [1, -1, 9])[1]
 np.array_split(x, 2, axis=-1)[1]
 np.array_split(ary=x, indices_or_sections=np.array([1]))[0]
+np.append(x, [1, 2])
+np.append(x, x, axis=-1)
+np.unstack(x, axis=-1)[1]
+np.hsplit(x, [1])[1]
+np.vsplit(np.atleast_2d(x), [1])[0]
+np.cumulative_sum(x, axis=-1)
 np.pad(x, 1)
 np.pad(np.atleast_1d(x), (2, 1), constant_values=(3, 4.5))
 np.pad(np.atleast_1d(x), [(1, 0), (0, 2)], "edge")
@@ -291,6 +297,7 @@ def test_the_tutorials_activations(written, built_in):
         ("np.ma.dot(x, x)", "tg.dot"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:'where' used without 'out'")
 def test_a_call_without_a_derivative_is_refused_by_name(call, name):
     x = tg.Tensor([[1.0, 2.0], [3.0, 5.0]], requires_grad=True)
     with pytest.raises(TypeError, match=name):

@@ -6,6 +6,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from numbers import Number
 from typing import Any, Self
 
 import numpy as np
@@ -476,13 +477,15 @@ Tensor.result_class = Tensor
 
 
 def _rebuilt(kind: type[Tensor], value: Array, *state: Any) -> Tensor:
+    value = value.astype(value.dtype.char)  # NumPy's own dtype object, which ops compare quickest
     tensor = object.__new__(kind)._start(value)
     tensor._requires_grad, tensor.name, tensor._grad, tensor._grad_age = state
     return tensor
 
 
 def _is_no_number(other: Any) -> bool:
-    return other is None or isinstance(other, str)
+    """None, text and the likes of `pytest.approx` get to answer a comparison themselves."""
+    return not (isinstance(other, Number | list | tuple | range) or hasattr(other, "shape"))
 
 
 class _Data(Tensor):

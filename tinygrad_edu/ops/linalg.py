@@ -37,6 +37,8 @@ matmul = register_op("matmul", product, _matmul_left_rule, _matmul_right_rule)
 
 
 def _linear(x: Array, weight: Array, bias: Array = None) -> Array:
+    if weight.ndim != 2:
+        raise ValueError("expected a weight of shape (outputs, inputs)")
     return product(x, weight.T) if bias is None else product(x, weight.T) + bias
 
 
