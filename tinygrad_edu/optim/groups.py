@@ -25,16 +25,16 @@ class ParamGroup(Mapping[str, Any]):
         def __getattr__(self, name: str) -> Any: ...  # each optimizer has settings of its own
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        self.rate = Tensor(0.0, name="learning rate")  # a tensor, so that `jit` sees it change
+        self._rate = Tensor(0.0, name="learning rate")  # a tensor, so that `jit` sees it change
         self.update(settings)
 
     @property
     def lr(self) -> Array:
-        return as_number(value_of(self.rate))
+        return as_number(value_of(self._rate))
 
     @lr.setter
     def lr(self, lr: Array) -> None:
-        update([self.rate], [own_copy(value_of(lr).astype(np.float64))])
+        update([self._rate], [own_copy(value_of(lr).astype(np.float64))])
 
     def __setitem__(self, name: str, setting: Any) -> None:
         setattr(self, name, checked(name, setting))
@@ -47,7 +47,7 @@ class ParamGroup(Mapping[str, Any]):
         return self.lr if name == "lr" else vars(self)[name]
 
     def __iter__(self) -> Iterator[str]:
-        return ("lr" if name == "rate" else name for name in vars(self))
+        return ("lr" if name == "_rate" else name for name in vars(self))
 
     def __len__(self) -> int:
         return len(vars(self))
