@@ -43,18 +43,20 @@ class _Run(NamedTuple):
 
 
 def find_activations(nodes: list[Tensor]) -> Iterator[Activation]:
-    """The activations among `nodes`, which are a graph's ops from the oldest to the output."""
+    """The activations, last first, among a graph's ops, which run from the oldest to the output."""
     runs: dict[Tensor, _Run] = {}
     ends = {nodes[-1]}
     for node in nodes:
         if run := _run_through(node, runs):
             runs[node] = run
         ends.update(s for s in sources_of(node) if not run or s not in run.steps)
-    for end in nodes:
+    for end in reversed(nodes):
         if end in ends and end in runs and not all(map(_is_scaling, runs[end].steps)):
             steps = sorted(runs[end].steps, key=lambda step: step.serial)
             if activation := _judged(runs[end].source, steps):
                 yield activation
+            elif len(end.tracked) == 1:  # in relu(z) ** 2 the activation ends a step earlier
+                ends.update(sources_of(end))
 
 
 def _is_scaling(node: Tensor) -> bool:

@@ -41,6 +41,18 @@ class Call:
             )
         return [leaf if isinstance(leaf, Tensor) else Tensor(leaf) for leaf in leaves(result)]
 
+    def attempt(self, changes: dict[Tensor, Array]) -> list[Tensor]:
+        """No outputs if the function refuses these values, as it does a label of 2.0001."""
+        try:
+            return self.run(changes)
+        except (ValueError, ArithmeticError):
+            self.run({})  # the values are only to blame if this works, and they fail again
+            try:
+                self.run(changes)
+            except (ValueError, ArithmeticError):
+                return []
+            raise
+
     def moved(self, changes: dict[Tensor, Array]) -> "Call":
         return Call(self.sandbox, self.function, self.values | changes, self.by_hand)
 
@@ -69,11 +81,7 @@ class Partial(Claim):
         return {self.variable: point.reshape(self.shape)[()]}
 
     def value(self, point: Array) -> Array:
-        try:
-            outputs = self.call.run(self.shaped(point))
-        except (ValueError, ArithmeticError):  # as for a label that is no longer a whole number
-            self.call.run({})  # if this fails too, the step was not to blame
-            outputs = []
+        outputs = self.call.attempt(self.shaped(point))
         if [output.shape for output in outputs] != self._shapes:
             return np.full(self.output.shape, np.nan)
         return self._joined([output._value for output in outputs])

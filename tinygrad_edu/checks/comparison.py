@@ -4,13 +4,16 @@ A random direction tests all elements at once. If it looks wrong, halving it lea
 and only that element, measured twice on its own, can convict.
 """
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
+from .reading import norm
 from .slopes import EPSILON, TINY, Slopes, measure
 
 TOLERANCE = 1e-5  # relative; lets a constant such as 0.797885 pass
@@ -85,7 +88,7 @@ class Comparison:
         for sizes, sign in [(self._sizes, 1), (self._typical, -1)] if len(elements) else []:
             direction = sizes * self._scattered(len(self._sizes))
             if self._excess(direction, elements, sign):
-                yield _narrowed(elements, lambda some: self._excess(direction, some, sign))  # noqa: B023
+                yield _narrowed(elements, partial(self._excess, direction, sign=sign))
                 yield from _spread(elements)  # more evidence for the hint
                 yield elements[np.argmax(np.abs(self._overall[elements]))]
                 break
@@ -101,7 +104,7 @@ class Comparison:
         weights = sign * self._evened(np.where(slopes.jump == 0, slack, np.inf))
         terms = self.claim.gradient(weights)[elements] * part[elements]
         gap = abs(terms.sum() - weights @ slopes.slope)
-        allowed = np.hypot.reduce((weights * slack)[weights != 0], initial=0)
+        allowed = norm((weights * slack)[weights != 0])
         if gap <= allowed + 16 * EPSILON * np.abs(terms).sum():
             return 0.0
         return float(np.nan_to_num(gap / np.abs(weights).max(), nan=np.inf))
@@ -109,21 +112,24 @@ class Comparison:
     def _judged(self, element: int) -> Mismatch | None:
         """Compare one column of the Jacobian, and return an entry that is wrong beyond doubt."""
         slope, slack, _ = self._column(element, self._sizes[element])
-        for sign in (1, -1):  # a rule may be right for one sign of the incoming gradient only
-            weights = sign * self._evened(slack)
+        evened = self._evened(slack)
 
-            def excess(rows: Array, weights: Array = weights) -> float:
-                some = np.zeros(weights.shape)
-                some[rows] = weights[rows]
-                gap = abs(self.claim.gradient(some)[element] - some @ slope)
-                allowed = np.hypot.reduce(some[rows] * slack[rows])
-                return 0.0 if gap <= allowed else float(np.nan_to_num(gap / allowed, nan=np.inf))
+        def excess(rows: Array, sign: int) -> float:
+            weights = np.zeros(evened.shape)
+            weights[rows] = sign * evened[rows]
+            gap = abs(self.claim.gradient(weights)[element] - weights @ slope)
+            allowed = norm(evened[rows] * slack[rows])
+            return 0.0 if gap <= allowed else float(np.nan_to_num(gap / allowed, nan=np.inf))
 
-            rows = np.flatnonzero(weights)
-            if len(rows) and excess(rows):
-                diagonal = self.claim.is_elementwise and weights[element] and excess([element])
-                row = element if diagonal else _narrowed(rows, excess)
-                return self._confirmed(element, row, 2 * np.sign(weights[row]), slope, slack)
+        # The few outputs that move go first, so that the slack of all the others cannot cover them.
+        # A rule may be right for one sign of the incoming gradient only.
+        for group, sign in itertools.product((slope != 0, slope == 0), (1, -1)):
+            rows = np.flatnonzero(group & (evened != 0))
+            if len(rows) and excess(rows, sign):
+                row = _narrowed(rows, partial(excess, sign=sign))
+                weight = 2 * sign * np.sign(evened[row])
+                if mismatch := self._confirmed(element, row, weight, slope, slack):
+                    return mismatch
         return None
 
     def _confirmed(
@@ -161,7 +167,10 @@ class Comparison:
     def _slopes(self, direction: Array) -> Slopes:
         claim = self.claim
         reach = min(self._reach / np.abs(direction).max(), 1e300)
-        slopes = measure(lambda t: claim.value(claim.point + t * direction), claim.output, reach)
+        wanted = np.isfinite(claim.output) & (direction != 0 if claim.is_elementwise else True)
+        slopes = measure(
+            lambda t: claim.value(claim.point + t * direction), claim.output, reach, wanted
+        )
         self.kinked |= slopes.jump != 0
         self.measured |= bool(np.isfinite(slopes.error).any())
         return slopes

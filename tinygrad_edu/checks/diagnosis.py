@@ -43,7 +43,7 @@ def diagnose(output: Tensor) -> list[Finding]:
             return findings  # everything after a NaN is noise
         gradients, spoiled_by = _sweep(output)
         nodes = history([output])
-        activations = list(find_activations(nodes))
+        activations = list(find_activations(nodes))[::-1]
         return [
             *born_backward(output, gradients, spoiled_by),
             *stuck_units(activations, nodes),

@@ -67,6 +67,8 @@ def gradcheck(
         checker = _Checker(report, names, can_move=gradient is None or callable(gradient))
         if by_hand is None:
             checker.check_graph(call, order)
+            if wrt is not None:
+                report.notes += _unused(call, names)
         else:
             checker.check_whole(call, "the hand-written gradient")
         if sandbox.has_used(randomness.key):
@@ -160,12 +162,9 @@ class _Checker:
                 whole and self.report.ops and self.report.kinks
             ):
                 self.report.kinks.append(name)
-            if self.can_move:
-                try:
-                    call = claim.call.moved(claim.shaped(comparison.nearby()))
-                except (ValueError, ArithmeticError):  # the nearby point is outside the domain
-                    return claim, []
-                claim = Partial(call, claim.variable, claim.is_one_op)
+            nearby = claim.shaped(comparison.nearby())
+            if self.can_move and claim.call.attempt(nearby):
+                claim = Partial(claim.call.moved(nearby), claim.variable, claim.is_one_op)
                 found = Comparison(claim, tolerance).mismatches(singly)
         elif whole and claim.point.size and not comparison.measured:
             self.report.notes.append(f"not measured: the function is undefined right beside {name}")
@@ -190,6 +189,14 @@ def _require_checkable(call: Call) -> None:
             "the function is random, or keeps state: two calls on the same inputs gave different "
             "results. Draw the random numbers outside it, or seed the generator inside it"
         )
+
+
+def _unused(call: Call, names: dict[Tensor, str]) -> list[str]:
+    used = {*call.outputs, *(x for node in history(call.outputs) for x in sources_of(node))}
+    unused = [names[variable] for variable in call.values if variable not in used]
+    if len(unused) == len(call.values):
+        raise ValueError("the function never uses the tensors in wrt=: are they another model's?")
+    return [f"not used by the function: {', '.join(unused)}"] if unused else []
 
 
 def _affected(call: Call) -> list[Tensor]:
@@ -234,10 +241,7 @@ def _weights(shape: tuple[int, ...]) -> Array:
 def _cut(claim: Partial) -> str | None:
     """The first value that moves with the variable, although the graph holds it as a constant."""
     nudge = 1e-6 * _weights(claim.point.shape) * (np.abs(claim.point) + (claim.point == 0))
-    try:
-        moved = claim.call.run(claim.shaped(claim.point + np.nan_to_num(nudge, posinf=0)))
-    except (ValueError, ArithmeticError):
-        return None
+    moved = claim.call.attempt(claim.shaped(claim.point + np.nan_to_num(nudge, posinf=0)))
     for before, after in zip(history(claim.call.outputs), history(moved), strict=False):
         if before.op is not after.op:
             break

@@ -8,11 +8,12 @@ import numpy as np
 from ..arrays import Array
 from ..tensor import Tensor
 from .findings import Finding, Kind
-from .reading import located, name_of, sources_of
+from .reading import located, name_of, norm, sources_of
 
 # The first layer's gradient over the last one's. Ten ReLU layers, freshly initialised, give 3e-4.
 _VANISHING, _EXPLODING = 3e-5, 1e3
 _FEWEST_LAYERS = 4
+_STEEP_FALL = 0.2  # the factor a layer that sigmoids give, which is too small from five layers on
 _FIXES = {
     "vanishing": "use ReLU with He initialisation, residual connections or normalisation",
     "exploding": "start with smaller weights (He or Xavier), normalise, or clip the gradients",
@@ -41,15 +42,16 @@ def uneven_gradients(
     if len(chain) < _FEWEST_LAYERS:  # activations alone can make a deep chain
         chain = _deepest_chain(nodes, gradients, activations.__contains__)
     # An exact zero comes from dead units, or from weights that start at zero on purpose.
-    sizes = {node: size for node in chain if 0 < (size := _norm(gradients[node])) < np.inf}
+    sizes = {node: size for node in chain if 0 < (size := norm(gradients[node])) < np.inf}
     if len(sizes) < _FEWEST_LAYERS:
         return
     first, *_, last = sizes
     ratio = sizes[first] / sizes[last]
-    if _VANISHING <= ratio <= _EXPLODING:
+    each = np.exp((np.log(sizes[first]) - np.log(sizes[last])) / (len(sizes) - 1))
+    falls_steeply = len(sizes) > _FEWEST_LAYERS and each < _STEEP_FALL
+    if _VANISHING <= ratio <= _EXPLODING and not falls_steeply:
         return
     kind: Kind = "vanishing" if ratio < 1 else "exploding"
-    each = np.exp((np.log(sizes[first]) - np.log(sizes[last])) / (len(sizes) - 1))
     message = (
         f"over {len(sizes)} layers the gradient goes from {sizes[last]:.2g} at the last to "
         f"{sizes[first]:.2g} at the first, {located(first)}: a factor of {each:.3g} a layer"
@@ -66,15 +68,10 @@ def _deepest_chain(
         behind = (best[source] for source in sources_of(node) if source.op)
         depth, size, path = max(behind, key=lambda entry: entry[:2], default=(0, 0.0, None))
         if counts(node):
-            depth, size, path = depth + 1, _norm(gradients[node]), (node, path)
+            depth, size, path = depth + 1, norm(gradients[node]), (node, path)
         best[node] = depth, size, path
     chain, path = [], best[nodes[-1]][2]
     while path:
         layer, path = path
         chain.append(layer)
     return chain[::-1]
-
-
-def _norm(grad: Array) -> float:
-    largest = float(np.abs(grad).max(initial=0))  # scaled, because squares would underflow
-    return largest and largest * float(np.linalg.norm(np.ravel(grad) / largest))

@@ -71,3 +71,8 @@ def index_of(flat: Any, shape: Shape) -> tuple[int, ...]:
 
 def at_element(index: tuple[int, ...]) -> str:
     return f" at element {list(index)}" if index else ""
+
+
+def norm(array: Array) -> float:
+    largest = float(np.abs(array).max(initial=0))  # scaled, because squares would underflow
+    return largest and largest * float(np.linalg.norm(np.ravel(array) / largest))

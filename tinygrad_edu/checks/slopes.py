@@ -19,7 +19,7 @@ _OFFSETS = np.array([-1, -0.7937, -0.4583, -0.2361, 0, 0.2361, 0.4583, 0.7937, 1
 _POWERS = np.vander(_OFFSETS, 4, increasing=True)
 _FIT = np.linalg.pinv(_POWERS)
 _LEFT_OVER = np.eye(len(_OFFSETS)) - _POWERS @ _FIT
-_FIRST_STEP, _STEP_RATIO, _SMALLER_STEPS = 1.1e-4, 23.0, 5
+_FIRST_STEP, _STEP_RATIO, _SMALLER_STEPS = 1.1e-4, 23.0, 6
 _SAFETY = 30  # times the largest residual
 _GOOD_ENOUGH = 1e-8  # relative error
 
@@ -46,22 +46,26 @@ class _Fit:
         self.rounding = EPSILON * (np.abs(center) + heights + self.flat) + TINY
         error = (_SAFETY * self.residual + 8 * self.rounding) / step
         self.error = np.where(self.defined, error, np.inf)
+        # Samples that look like no curve may have stepped over a pole or a whole wave.
+        self.wild = (self.residual > heights / 1000) & (self.residual > 1000 * self.rounding)
 
 
-def measure(along: Callable[[float], Array], center: Array, reach: float) -> Slopes:
-    """The derivative of `along(t)` at t = 0, where it equals `center`, with |t| up to `reach`."""
+def measure(along: Callable[[float], Array], center: Array, reach: float, wanted: Array) -> Slopes:
+    """The derivative of `along(t)` at t = 0, where it equals `center`, with |t| up to `reach`.
+
+    Further steps are only tried for the sake of the `wanted` elements.
+    """
     first = _Fit(along, center, _FIRST_STEP)
     slope, error, jump = first.slope.copy(), first.error.copy(), np.zeros(center.shape)
     step = np.full(center.shape, first.step)
 
-    def adopt(fit: _Fit, where: Array) -> None:
-        better = where & (fit.error < error)
+    def adopt(fit: _Fit, better: Array) -> None:
         slope[better], error[better] = fit.slope[better], fit.error[better]
         step[better] = fit.step
         jump[better & (fit.error < np.abs(jump) / 100)] = 0  # the kink was only nearby
 
     def rough() -> Array:
-        return np.isfinite(center) & (error > _GOOD_ENOUGH * np.abs(slope))
+        return wanted & (error > _GOOD_ENOUGH * np.abs(slope))
 
     # Smaller steps get away from curvature, nearby kinks and the edge of the domain.
     last, going = first, np.ones(center.shape, bool)
@@ -72,20 +76,20 @@ def measure(along: Callable[[float], Array], center: Array, reach: float) -> Slo
         fit = _Fit(along, center, last.step / _STEP_RATIO)
         # Noise leaves as much over as before, a kink 1 / ratio of it, and a curve far less.
         shrinkage = fit.residual * _STEP_RATIO / last.residual
-        going &= ~last.defined | (~fit.flat & (shrinkage < 5))
-        adopt(fit, going)
+        going &= ~last.defined | (~fit.flat & (last.wild | (shrinkage < 5)))
+        adopt(fit, going & (last.wild | (fit.error < error)))
         kinked = going & last.defined & (np.abs(shrinkage - 1) < 0.02)
         kinked &= np.abs(fit.jump - last.jump) < 0.05 * np.abs(fit.jump)
         jump[kinked] = fit.jump[kinked]
         last = fit
 
     # Larger steps get away from rounding, until the function starts to bend.
-    last, going = first, first.defined & (jump == 0) & (error == first.error)
+    last, going = first, first.defined & ~first.wild & (jump == 0) & (error == first.error)
     while (going := going & rough()).any() and last.step < reach:
         fit = _Fit(along, center, min(last.step * _STEP_RATIO, reach))
         going &= fit.residual <= 10 * (last.residual + last.rounding)
         going &= np.abs(fit.slope - slope) <= error
-        adopt(fit, going)
+        adopt(fit, going & (fit.error < error))
         going &= ~fit.flat | (np.abs(center) > 0)  # a true zero, as behind a ReLU, stays one
         last = fit
     return Slopes(slope, error, jump, step)

@@ -24,6 +24,8 @@ _FIXES = {
 
 
 def stuck_units(activations: list[Activation], nodes: list[Tensor]) -> Iterator[Finding]:
+    if _has_learned(nodes[-1]):
+        return
     users = defaultdict(list)
     hidden, scored = set(), set()  # nodes that have weights after them, and that have data
     for node in reversed(nodes):
@@ -34,16 +36,27 @@ def stuck_units(activations: list[Activation], nodes: list[Tensor]) -> Iterator[
             hidden.update(inputs)
         if node in scored or _has_data(node):
             scored.update(inputs)
+    has_layers = any(map(is_layer, nodes))
     for activation in activations:
-        end = activation.end
-        if end not in hidden and end in scored:
-            finding = _stuck_output(activation, users)
-        elif end not in hidden and _is_penalty(activation):
-            finding = None
-        else:
-            finding = _saturated(activation) if activation.saturates else _dead(activation)
+        end, finding = activation.end, None
+        if has_layers and is_weight(activation.source):
+            continue  # a constraint on a parameter, not a layer of units
+        if end in hidden or not _is_penalty(activation):
+            is_prediction = end not in hidden and end in scored
+            if is_prediction and (target := _target(end, users)) is not None:
+                finding = _stuck_output(activation, target)
+            elif not activation.saturates:
+                finding = _dead(activation)
+            elif not is_prediction:
+                finding = _saturated(activation)
         if finding:
             yield finding
+
+
+def _has_learned(loss: Tensor) -> bool:
+    """A classifier that is right and sure has driven its units to their flat ends on purpose."""
+    is_cross_entropy = name_of(loss) == "nll_loss" or name_of(loss).startswith("binary_cross")
+    return is_cross_entropy and bool(np.all(loss.saved[0] < 0.05))
 
 
 def _has_data(node: Tensor) -> bool:
@@ -57,13 +70,13 @@ def _has_data(node: Tensor) -> bool:
 def _is_penalty(activation: Activation) -> bool:
     """A hinge loss, or a loss such as -log(sigmoid(z)), is flat where the model is right."""
     source = activation.source
-    while source.op and len(source.tracked) == 1 and name_of(source) in ("add", "subtract"):
-        if name_of(source) == "subtract":
-            return True
-        source = sources_of(source)[0]
+    while name_of(source) in ("add", "subtract") and source.tracked == [0]:
+        source = source.inputs[0]
+    inputs = sources_of(source) if source.op else []
     compares = name_of(source) in ("multiply", "subtract", "abs", "norm")
+    compares = compares and not any(map(is_weight, inputs))
     is_log = any(name_of(step) in ("log", "log1p", "softplus") for step in activation.steps)
-    return not activation.saturates and (is_log or (compares and not is_layer(source)))
+    return not activation.saturates and (is_log or compares)
 
 
 def _saturated(activation: Activation) -> Finding | None:
@@ -104,17 +117,15 @@ def _unit_axis(source: Tensor) -> int:
     return 1 if source.ndim == 4 else -1
 
 
-def _stuck_output(activation: Activation, users: dict[Tensor, list[Tensor]]) -> Finding | None:
+def _stuck_output(activation: Activation, target: Array) -> Finding | None:
     """A confident output is healthy, unless it is wrong and a squared error cannot move it."""
-    target = _target(activation.end, users)
-    if target is None:
-        return None
     flat = np.ravel(activation.slopes) < (_SATURATED_SLOPE if activation.saturates else _DEAD_SLOPE)
     span = np.ptp(target) or np.abs(target).max() or 1.0
-    stuck = int(np.sum(flat & (np.abs(np.ravel(activation.end.saved[0]) - target) > span / 2)))
+    errors = np.abs(np.ravel(activation.end.saved[0]) - target)
+    stuck = int(np.sum(flat & (errors > span / 4)))
     # Of one-hot targets, only the ones count: an output that is always 0 matches all the others.
-    telling = max(1, np.sum(target >= target.max() - span / 2))
-    if stuck < telling / 4 or (stuck < 4 and not flat.all()):
+    telling = np.sum(target >= target.max() - span / 2)
+    if stuck < (1 if flat.all() and stuck >= telling else max(4, telling / 4)):
         return None
     kind: Kind = "saturated" if activation.saturates else "dead"
     facts = f"{stuck:,} of {flat.size:,} outputs are far from their targets, yet have no slope"
