@@ -86,6 +86,7 @@ AWKWARD = {
     "edge of the domain": (lambda x: np.log(1 - x), [1 - 1e-9, 0.5]),
     "root at zero": (lambda x: np.sqrt(x).sum(), [0.0, 4.0]),
     "near a pole": (lambda x: 1 / (x - 1), [1 + 1e-7]),
+    "tiny probability": (lambda p: tg.binary_cross_entropy(p, [2e-10, 1e-9]), [3e-10, 7e-10]),
     "near a kink": (lambda x: tg.relu(x - 1).sum(), 1 + np.logspace(-15, -2, 14)),
     "masked": (lambda x: tg.where(x > 0, np.sqrt(x), 0), [-1.0, 0.0, 4.0]),
     "-inf": (tg.log_softmax, [0.3, -np.inf, 1.0]),

@@ -72,6 +72,8 @@ class Partial(Claim):
         self._shapes = [output.shape for output in call.outputs]
         self._values = [value_of(output) for output in call.outputs]
         self.output = self._joined(self._values)
+        if call.hand_gradients and call.hand_gradients[variable].dtype == np.float32:
+            self.precision = float(np.finfo(np.float32).eps)
         if is_one_op and self._shapes == [self.shape]:
             # Rolling the input rolls the output if the op treats all elements alike, and singly.
             rolled = self.value(np.roll(self.point, 1))

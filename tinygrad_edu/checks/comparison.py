@@ -24,6 +24,7 @@ class Claim(ABC):
 
     point: Array
     output: Array  # the function's value at `point`
+    precision = EPSILON  # of the claimed gradient
     is_one_op = False
     is_elementwise = False
 
@@ -66,7 +67,7 @@ class Comparison:
         self._overall = claim.gradient(self._weights * np.isfinite(claim.output))
         # A rule such as 1 - sigmoid(x) is only good to the rounding of its largest slopes.
         steepest = np.abs(self._overall[np.isfinite(self._overall)]).max(initial=0)
-        self._floor = 16 * EPSILON * min(1.0, steepest) + TINY
+        self._floor = 16 * claim.precision * min(1.0, steepest) + TINY
 
     def mismatches(self, one_by_one: int) -> list[Mismatch]:
         """The wrong entries found, worst first. Up to `one_by_one` elements are tested singly."""
@@ -144,6 +145,10 @@ class Comparison:
         allowed += 4 * self.claim.noise(weights / weight) / step[row]
         if abs(analytic - slope[row]) <= allowed or allowed == np.inf:
             return None
+        if self._sizes[element] < 1e-3:  # steps in proportion to a tiny p are lost in 1 - p
+            wide, wide_slack, _ = self._column(element, 1.0)
+            if abs(analytic - wide[row]) <= wide_slack[row] < abs(analytic - slope[row]) / 10:
+                return None
         return Mismatch(element, row, float(analytic), float(slope[row]))
 
     def _column(self, element: int, size: float) -> tuple[Array, Array, Array]:

@@ -77,6 +77,7 @@ def measure(along: Callable[[float], Array], center: Array, reach: float, wanted
         # Noise leaves as much over as before, a kink 1 / ratio of it, and a curve far less.
         shrinkage = fit.residual * _STEP_RATIO / last.residual
         going &= ~last.defined | (~fit.flat & (last.wild | (shrinkage < 5)))
+        going &= last.wild | (np.abs(fit.slope - slope) <= error)  # else rounding ate a term
         adopt(fit, going & (last.wild | (fit.error < error)))
         kinked = going & last.defined & (np.abs(shrinkage - 1) < 0.02)
         kinked &= np.abs(fit.jump - last.jump) < 0.05 * np.abs(fit.jump)

@@ -45,8 +45,8 @@ def stuck_units(activations: list[Activation], nodes: list[Tensor]) -> Iterator[
             is_prediction = end not in hidden and end in scored
             if is_prediction and (target := _target(end, users)) is not None:
                 finding = _stuck_output(activation, target)
-            elif not activation.saturates:
-                finding = _dead(activation)
+            if not activation.saturates:
+                finding = finding or _dead(activation)
             elif not is_prediction:
                 finding = _saturated(activation)
         if finding:
@@ -125,7 +125,7 @@ def _stuck_output(activation: Activation, target: Array) -> Finding | None:
     stuck = int(np.sum(flat & (errors > span / 4)))
     # Of one-hot targets, only the ones count: an output that is always 0 matches all the others.
     telling = np.sum(target >= target.max() - span / 2)
-    if stuck < (1 if flat.all() and stuck >= telling else max(4, telling / 4)):
+    if stuck < max(min(4, flat.size), telling / 4):
         return None
     kind: Kind = "saturated" if activation.saturates else "dead"
     facts = f"{stuck:,} of {flat.size:,} outputs are far from their targets, yet have no slope"

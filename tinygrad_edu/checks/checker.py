@@ -1,0 +1,205 @@
+"""Checks each op's rules against its own forward, and then the function as a whole."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..backprop import backpropagate
+from ..graph import value_of
+from ..tensor import Tensor
+from ..trees import leaves
+from .calls import Call, Partial
+from .comparison import TOLERANCE, Comparison, Mismatch
+from .reading import (
+    at_element,
+    constants_of,
+    history,
+    index_of,
+    located,
+    name_of,
+    sources_of,
+)
+from .reports import GradientError, Report, hint_for
+from .sandbox import Sandbox
+
+# Up to these sizes every element is tested on its own. Larger inputs get random directions.
+_SINGLY_IN_AN_OP, _SINGLY_OVERALL = 16, 32
+
+
+class Checker:
+    def __init__(self, report: Report, names: dict[Tensor, str], can_move: bool = True) -> None:
+        self.report, self.names, self.can_move = report, names, can_move
+
+    def check_graph(self, call: Call, order: int) -> None:
+        for level in range(1, order + 1):
+            nodes = _affected(call)
+            for node in nodes:
+                self._check_rules(call.sandbox, node)
+            self.check_whole(call, "the gradient" if level == 1 else f"derivative {level}")
+            if level < order:
+                for node in nodes:
+                    self._check_rules_are_differentiable(call.sandbox, node, level + 1)
+                call = Call(
+                    call.sandbox, _differentiated(call.function, [*call.values]), call.values
+                )
+
+    def _check_rules(self, sandbox: Sandbox, node: Tensor) -> None:
+        """On its own, an op's fault cannot hide behind a larger term, nor be blamed on another."""
+        op, (function, variables) = name_of(node), _alone(node)
+        call = Call(sandbox, function, {x: value_of(x) for x in variables})
+        for position, variable in zip(node.tracked, variables, strict=True):
+            subject = f"the rule of {located(node)} for input {position}"
+            try:
+                claim, found = self._compared(Partial(call, variable, is_one_op=True), op)
+            except Exception as error:
+                raise GradientError(f"{subject} failed: {error}", op, input=position) from error
+            if found:
+                raise _error(subject, claim, found, op, position, hint_for(claim, found))
+        if op not in self.report.ops:
+            self.report.ops.append(op)
+
+    def _check_rules_are_differentiable(self, sandbox: Sandbox, node: Tensor, level: int) -> None:
+        op, (function, variables) = name_of(node), _alone(node)
+        seed = Tensor(_weights(node.shape), requires_grad=True)
+        names = {x: f"input {p}" for p, x in zip(node.tracked, variables, strict=True)}
+        names[seed] = "grad"
+        subject = f"at order {level}, the derivative of the rule of {located(node)}"
+        advice = "write the rule with operators and ops on its arguments, never on their raw values"
+        try:
+            rules = _differentiated(function, variables, seed)
+            call = Call(sandbox, rules, {x: value_of(x) for x in names})
+        except Exception as error:
+            raise GradientError(f"{subject} failed: {error}", op, hint=advice) from error
+        for inner in _affected(call):
+            self._check_rules(sandbox, inner)
+        for variable, name in names.items():
+            claim, found = self._compared(Partial(call, variable), op)
+            if found:
+                raise _error(f"{subject} for {name}", claim, found, op, name, advice)
+
+    def check_whole(self, call: Call, subject: str) -> None:
+        """Catches what no rule is to blame for, such as a value that left the graph."""
+        for variable in call.values:
+            name, claim = self.names[variable], Partial(call, variable)
+            cut = None if call.by_hand else _cut(claim)
+            # Past a cut, the smallest gap that can be measured is a missing term.
+            claim, found = self._compared(claim, name, 1e-12 if cut else TOLERANCE, whole=True)
+            if not found:
+                continue
+            hint = hint_for(claim, found) if call.by_hand else self._why_with_right_rules(cut)
+            raise _error(f"{subject} for {name}", claim, found, None, name, hint)
+
+    def _why_with_right_rules(self, cut: str | None) -> str:
+        if self.report.kinks and not cut:
+            return (
+                f"each rule is right, but the slopes chosen at the kinks of "
+                f"{', '.join(self.report.kinks)} do not add up to this smooth function's: write it "
+                "with a smooth op, such as softplus. Failing that, look for a detach()"
+            )
+        return (
+            f"each rule is right, but {cut or 'a value'} depends on this variable outside the graph"
+            ": look for detach(), .data, .numpy(), .item(), Tensor(t) or no_grad"
+        )
+
+    def _compared(
+        self, claim: Partial, name: str, tolerance: float = TOLERANCE, whole: bool = False
+    ) -> tuple[Partial, list[Mismatch]]:
+        singly = _SINGLY_OVERALL if whole else _SINGLY_IN_AN_OP
+        comparison = Comparison(claim, tolerance)
+        found = comparison.mismatches(singly)
+        if comparison.kinked.any() and not found:
+            if name not in self.report.kinks and not (
+                whole and self.report.ops and self.report.kinks
+            ):
+                self.report.kinks.append(name)
+            nearby = claim.shaped(comparison.nearby())
+            if self.can_move and claim.call.attempt(nearby):
+                claim = Partial(claim.call.moved(nearby), claim.variable, claim.is_one_op)
+                found = Comparison(claim, tolerance).mismatches(singly)
+        elif whole and claim.point.size and not comparison.measured:
+            self.report.notes.append(f"not measured: the function is undefined right beside {name}")
+        return claim, found
+
+
+def _affected(call: Call) -> list[Tensor]:
+    """The nodes that lie between the call's variables and its outputs."""
+    reached, nodes = set(call.values), []
+    for node in history(call.outputs):
+        if not reached.isdisjoint(sources_of(node)):
+            reached.add(node)
+            nodes.append(node)
+    return nodes
+
+
+def _alone(node: Any) -> tuple[Callable[[], Any], list[Tensor]]:
+    """The node's op as a function of fresh variables, which hold the values that it saw."""
+    operands = node.saved[1:]
+    for position in node.tracked:
+        operands[position] = Tensor(operands[position], requires_grad=True)
+    return lambda: node.op(*operands, **node.options), [operands[p] for p in node.tracked]
+
+
+def _differentiated(
+    function: Callable[[], Any], variables: list[Tensor], seed: Tensor | None = None
+) -> Callable[[], list[Array]]:
+    """The gradients of a weighted sum of the function's outputs, as a graph."""
+
+    def gradients() -> list[Array]:
+        found = []
+        for output in leaves(function()):
+            if isinstance(output, Tensor) and output.requires_grad:
+                weights = Tensor(_weights(output.shape)) if seed is None else seed
+                sweep = backpropagate(output, weights, create_graph=True, sources=variables)
+                found += [sweep[x] for x in variables if x in sweep]
+        return found
+
+    return gradients
+
+
+def _weights(shape: tuple[int, ...]) -> Array:
+    return np.random.default_rng(0).uniform(0.5, 1.5, shape)
+
+
+def _cut(claim: Partial) -> str | None:
+    """The first value that moves with the variable, although the graph holds it as a constant."""
+    nudge = 1e-6 * _weights(claim.point.shape) * (np.abs(claim.point) + (claim.point == 0))
+    moved = claim.call.attempt(claim.shaped(claim.point + np.nan_to_num(nudge, posinf=0)))
+    for before, after in zip(history(claim.call.outputs), history(moved), strict=False):
+        if before.op is not after.op:
+            break
+        for (position, old), new in zip(
+            constants_of(before).items(), constants_of(after).values(), strict=False
+        ):
+            if np.result_type(old).kind == "f" and not np.array_equal(old, new, equal_nan=True):
+                return f"input {position} of {located(before)}"
+    return None
+
+
+def _error(
+    subject: str,
+    claim: Partial,
+    found: list[Mismatch],
+    op: str | None,
+    input: int | str,
+    hint: str | None,
+) -> GradientError:
+    worst = found[0]
+    index = index_of(worst.element, claim.shape)
+    place = f"{at_element(index)}, where the input is {claim.point[worst.element]:.6g}"
+    if claim.output.size > 1 and not (
+        claim.is_elementwise and worst.element == worst.output_element
+    ):
+        which, flat = claim.output_index(worst.output_element)
+        several = len(claim.call.outputs) > 1
+        place += f" (for output{f' {which}' * several}"
+        place += f"{at_element(index_of(flat, claim.call.outputs[which].shape))})"
+    digits = 7 if worst.size > 1e-6 * abs(worst.numeric) else 14
+    message = (
+        f"{subject} is wrong{place}\n"
+        f"  it gives:           {worst.analytic:.{digits}g}\n"
+        f"  finite differences: {worst.numeric:.{digits}g}"
+    )
+    numbers = {"analytic": worst.analytic, "numeric": worst.numeric}
+    return GradientError(message, op, input=input, index=index, hint=hint, **numbers)
