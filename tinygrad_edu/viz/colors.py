@@ -45,14 +45,15 @@ class GradientScale:
         color, width = self._steps[(_decade(size) - self._lowest) // self._decades_a_band]
         return {"color": color, "penwidth": str(width)}
 
-    def legend(self) -> list[tuple[str, str, str]]:
-        """The colour, a sample of the line, and the meaning of each kind of edge in use."""
-        entries = [(GREY, "- - -", "zero")] * (0 in self._sizes)
-        for band, (color, _) in enumerate(self._steps):
+    def legend(self) -> list[tuple[dict[str, str], str]]:
+        """The style and the meaning of each kind of edge."""
+        entries = [(self.style(0), "zero")] * (0 in self._sizes)
+        for band, (color, width) in enumerate(self._steps):
             low = self._lowest + band * self._decades_a_band
-            entries.append((color, "", f"{_power(low)} to {_power(low + self._decades_a_band)}"))
+            meaning = f"{_power(low)} to {_power(low + self._decades_a_band)}"
+            entries.append(({"color": color, "penwidth": str(width)}, meaning))
         if not all(map(math.isfinite, self._sizes)):
-            entries.append((VERMILION, "• • •", "nan or inf"))
+            entries.append((self.style(math.nan), "nan or inf"))
         return entries
 
 

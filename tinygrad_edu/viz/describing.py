@@ -10,8 +10,12 @@ MOST_IN_A_VECTOR, MOST_ROWS, MOST_COLUMNS = 6, 4, 4  # anything larger is summar
 
 
 def number(x: Any, digits: int = 4) -> str:
-    if isinstance(x, bool | np.bool_ | int | np.integer) and -(10**9) < x < 10**9:
+    if isinstance(x, bool | np.bool_):
         return str(x)
+    if isinstance(x, int | np.integer) and abs(int(x)) < 10**9:
+        return str(x)
+    if 10**digits <= abs(float(x)) < 1e6:
+        return f"{float(x):.0f}"
     text = f"{float(x) + 0.0:.{digits}g}"  # adding zero turns -0 into 0
     return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
@@ -29,26 +33,28 @@ def in_full(array: Array) -> str:
     return f"[{', '.join(map(in_full, array))}]"
 
 
-def summary(array: Array) -> list[str]:
-    """The range, the mean, and how many elements are not finite."""
+def summary(array: Array, magnitude: bool = False) -> list[str]:
+    """How many elements are not finite, and the others' range or mean magnitude."""
     array = np.asarray(array)
     finite = array[np.isfinite(array)]
-    lines = []
-    if finite.size:
-        low, high = finite.min(), finite.max()
-        with np.errstate(over="ignore"):
-            mean = finite.mean(dtype=float)
-        lines = [f"{number(low, 3)} to {number(high, 3)}", f"mean {number(mean, 3)}"]
-        if low == high:
-            lines = [f"{'all' if finite.size == array.size else 'others'} {number(low)}"]
     counts = {"nan": np.isnan(array).sum(), "inf": np.isinf(array).sum()}
-    return [f"{count:,} {kind}" for kind, count in counts.items() if count] + lines or ["empty"]
+    lines = [f"{count:,} {kind}" for kind, count in counts.items() if count]
+    if not finite.size:
+        return lines or ["empty"]
+    low, high = finite.min(), finite.max()
+    if low == high:
+        return [*lines, f"{'others' if lines else 'all'} {number(low)}"]
+    if array.dtype == bool:
+        return [f"{array.sum():,} True"]
+    if magnitude:
+        return [*lines, f"mean size {number(size_of(finite), 2)}"]
+    return [*lines, f"{number(low, 3)} to {number(high, 3)}"]
 
 
 def one_line(array: Array) -> str:
     if is_small(array):
         return in_full(array)
-    return f"shape {np.shape(array)}: {', '.join(summary(array))}"
+    return f"[shape {np.shape(array)}: {', '.join(summary(array))}]"
 
 
 def size_of(gradient: Array) -> float:
@@ -59,24 +65,30 @@ def size_of(gradient: Array) -> float:
 
 def options_of(node: Any) -> list[str]:
     """An op's options as they would be typed, without those that are switched off."""
+    options = {}
+    for name, option in node.options.items():
+        options |= option._asdict() if hasattr(option, "_asdict") else {name: option}
     return [
-        f"{name}=[{_option(option).removeprefix('(').removesuffix(')')}]"
-        if name == "index"
-        else f"{name}={_option(option)}"
-        for name, option in node.options.items()
+        _subscript(option) if name == "index" else f"{name}={option_text(option)}"
+        for name, option in options.items()
         if option is not None and option is not False
     ]
 
 
-def _option(option: Any) -> str:
+def _subscript(index: Any) -> str:
+    return f"index=[{option_text(index)[1:-1] if type(index) is tuple else option_text(index)}]"
+
+
+def option_text(option: Any) -> str:
     if isinstance(option, np.ndarray | np.generic) and option.dtype.kind in "biuf":
-        return in_full(option) if is_small(option) else f"array{option.shape}"
+        return one_line(option)
     if isinstance(option, slice):
         parts = (option.start, option.stop, option.step)
         return ":".join("" if part is None else str(part) for part in parts).removesuffix(":")
     if isinstance(option, tuple | list):
-        items = [_option(item) for item in option[:6]] + ["…"] * (len(option) > 6)
-        return ("({})" if isinstance(option, tuple) else "[{}]").format(", ".join(items))
+        items = [option_text(item) for item in option[:6]] + ["…"] * (len(option) > 6)
+        brackets = "[{}]" if isinstance(option, list) else "({},)" if len(items) == 1 else "({})"
+        return brackets.format(", ".join(items))
     if isinstance(option, float):
         return number(option)
     text = "..." if option is ... else getattr(option, "__name__", None) or str(option)

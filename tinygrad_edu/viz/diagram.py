@@ -3,7 +3,7 @@
 A block is one op, a folded layer, or the folded middle of a large graph.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..graph import Node, value_of
+from ..nn import Parameter
 from .describing import counted, options_of
 from .reading import Call, Namer, calls_around
 
@@ -67,15 +68,16 @@ class Diagram:
         self.blocks = _fold_middle(_fold_layers(ops, depth), max_ops)
         self.block_of = {node: block for block in self.blocks for node in block.nodes}
 
-        for block in self.blocks:
-            block.id = f"op{self.blocks.index(block)}"
+        for count, block in enumerate(self.blocks):
+            block.id = f"op{count}"
             self._label(block)
             if block.kind == "op":
                 self._connect_op(block)
-        # A fold shows the values that other blocks show, so it goes last.
-        for block in sorted(self.blocks, key=lambda block: block.kind == "middle"):
-            if block.kind != "op":
-                self._connect_fold(block)
+            elif block.kind == "layer":
+                self._connect(block, self._into_layer(block))
+        for block in self.blocks:
+            if block.kind == "middle":  # last, because it takes only values that are shown anyway
+                self._connect(block, self._into_middle(block))
         self.output = self._value(output, output.saved[0] if ops else value_of(output))
 
     def value_of(self, node: Node) -> Value | None:
@@ -88,10 +90,11 @@ class Diagram:
             formula = _FORMULAS.get(block.title)
             block.details = [formula] if formula else options_of(node)
         elif block.kind == "layer":
-            module = calls_around(node)[len(block.calls)][0]
-            block.title = self.namer.layer(module)
-            size = sum(parameter.size for parameter in module.parameters())
-            block.details = [ops] + [counted(size, "parameter")] * (size > 0)
+            block.title = self.namer.layer(_module_of(block))
+            size = sum(parameter.size for parameter in _module_of(block).parameters())
+            block.details = [ops] * (len(block.nodes) > 1) + [counted(size, "parameter")] * (
+                size > 0
+            )
         else:
             block.title, block.details = "…", [f"{ops} left out"]
 
@@ -99,25 +102,30 @@ class Diagram:
         node = block.nodes[0]
         self._connect(block, [*zip(node.inputs, node.saved[1:], strict=True)])
         self._value(node, node.saved[0])
+        if block.calls and any(value.kind == "computed" for _, value in block.inputs):
+            for _, value in block.inputs:
+                if value.kind == "input" and value.name is None:
+                    value.kind = "constant"  # the layer's own, such as a dropout mask
 
-    def _connect_fold(self, block: Block) -> None:
-        """Show what comes into a fold from outside, and hide what only it uses."""
-        own = set()
-        if block.kind == "layer":
-            module = calls_around(block.nodes[0])[len(block.calls)][0]
-            own = {*map(id, module.parameters())}
-        outside = {}
-        for operand, data in _operands(block.nodes):
-            maker = self._maker(operand)
-            if maker is None and block.kind == "layer":
-                shown = id(operand) not in own and np.ndim(data) > 0 and not outside
-                shown = shown or (id(operand) not in own and self.namer(operand) is not None)
-                shown = shown or (id(operand) not in own and _is_trained(operand))
-            else:
-                shown = maker is not block and (maker is not None or id(operand) in self._latest)
-            if shown:
-                outside.setdefault(id(operand), (operand, data))
-        self._connect(block, list(outside.values()))
+    def _into_layer(self, block: Block) -> list[tuple[Any, Array]]:
+        """What a folded layer is given. Its own parameters, masks and constants stay inside."""
+        own = {*map(id, _module_of(block).parameters()), *map(id, _module_of(block).buffers())}
+        given = [o for o in self._from_outside(block) if id(o[0]) not in own]
+        known = [o for o in given if _is_trained(o[0]) or self.namer(o[0]) is not None]
+        return known or [o for o in given if np.ndim(o[1])][:1]
+
+    def _into_middle(self, block: Block) -> list[tuple[Any, Array]]:
+        return [
+            o for o in self._from_outside(block) if self._maker(o[0]) or id(o[0]) in self._latest
+        ]
+
+    def _from_outside(self, block: Block) -> Iterable[tuple[Any, Array]]:
+        return {
+            id(operand): (operand, data)
+            for node in block.nodes
+            for operand, data in zip(node.inputs, node.saved[1:], strict=True)
+            if self._maker(operand) is not block
+        }.values()
 
     def _connect(self, block: Block, operands: Sequence[tuple[Any, Array]]) -> None:
         left_out = 0
@@ -145,7 +153,7 @@ class Diagram:
             kind = "output"
         elif maker:
             kind = "computed"
-        elif _is_trained(source):
+        elif _is_trained(source) or isinstance(source, Parameter):
             kind = "parameter"
         else:
             kind = "input" if np.ndim(data) or name is not None else "constant"
@@ -167,9 +175,8 @@ def _is_trained(operand: Any) -> bool:
     return isinstance(operand, Node) and operand._requires_grad
 
 
-def _operands(nodes: Iterable[Node]) -> Iterator[tuple[Any, Array]]:
-    for node in nodes:
-        yield from zip(node.inputs, node.saved[1:], strict=True)
+def _module_of(layer: Block) -> Any:
+    return calls_around(layer.nodes[0])[len(layer.calls)][0]
 
 
 def _fold_layers(ops: list[Node], depth: int | None) -> list[Block]:

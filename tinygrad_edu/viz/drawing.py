@@ -11,11 +11,21 @@ from ..updates import gradient_of
 from .colors import GREY, INK, GradientScale
 from .describing import size_of
 from .diagram import Block, Diagram, Value
-from .labels import block_label, has_ports, legend_label, plain_label, value_label, width_of
+from .labels import (
+    block_label,
+    has_ports,
+    holds_parameters,
+    legend_label,
+    plain_label,
+    value_label,
+    width_of,
+)
 from .reading import Call, Namer, Names, ops_under
 from .rows import into_rows
 
 MAX_OPS = 150
+_KEPT_IN_BOXES = ("parameter", "constant")
+_FONT = "Arial,Liberation Sans,Helvetica,sans-serif"
 
 
 def draw(
@@ -70,10 +80,10 @@ class Drawing:
         self.graph = Digraph(
             "backpropagation",
             graph_attr={"rankdir": "LR", "ranksep": "0.3", "nodesep": "0.18", "pad": "0.15"},
-            node_attr={"shape": "plain", "fontname": "Helvetica"},
+            node_attr={"shape": "plain", "fontname": _FONT},
             edge_attr={"arrowsize": "0.6"},
         )
-        self.graph.attr(fontname="Helvetica", tooltip=" ")
+        self.graph.attr(fontname=_FONT, tooltip=" ")
 
         rows = into_rows(diagram, width_of) if wrap else [diagram.blocks]
         for row, blocks in enumerate(rows):
@@ -82,7 +92,9 @@ class Drawing:
                     if self.home.setdefault(value, row) != row:
                         self.links.setdefault(value, len(self.links) + 1)
         self.drawn: set[Value] = set()
-        for row, blocks in reversed([*enumerate(rows)]):  # Graphviz stacks them from the bottom
+        if len(rows) > 1:  # lay each row out alone, and stack them in order, flush left
+            self.graph.attr(pack="14", packmode="array_ict1")
+        for row, blocks in reversed([*enumerate(rows)]):  # Graphviz starts from the bottom
             self._row(row, blocks)
 
         remarks = []
@@ -103,10 +115,16 @@ class Drawing:
                     if value not in arrived:
                         self._link(tail, value)
                     arrived.add(value)
-                elif value not in self.drawn:
+                else:
                     self._value(self.graph, value)
                 head = f"{block.id}:p{position}:w" if has_ports(block) else block.id
-                self._edge(tail, head, value, f"into-{block.id}")
+                role = f"into-{block.id}"
+                if _needs_gate(block, value):
+                    gate = f"{block.id}_gate{position}"
+                    self._edge(tail, gate, value, role, arrowhead="none", headclip="false")
+                    self._edge(gate, head, value, role, tailclip="false")
+                else:
+                    self._edge(tail, head, value, role)
             for value in block.outputs:
                 self._edge(block.id, value.id, value, f"from-{block.id}")
         for value in self.links:
@@ -123,10 +141,13 @@ class Drawing:
                 continue
             label = block_label(block, self.notes[block])
             graph.node(block.id, label, id=block.id, tooltip=" ")
-            beside = [v for _, v in block.inputs if v.kind in ("parameter", "constant")]
-            for value in beside + block.outputs:
-                if self.home[value] == row and value not in self.drawn:
+            for position, value in block.inputs:
+                if _needs_gate(block, value):
+                    self._gate(graph, f"{block.id}_gate{position}", value, f"into-{block.id}")
+                elif value.kind in _KEPT_IN_BOXES and self.home[value] == row:
                     self._value(graph, value)
+            for value in block.outputs:
+                self._value(graph, value)
         for members in inner.values():
             call = members[0].calls[level]
             if call is self.hidden_call:
@@ -141,9 +162,15 @@ class Drawing:
             graph.subgraph(box)
 
     def _value(self, graph: Any, value: Value) -> None:
-        self.drawn.add(value)
-        label = value_label(value, self.notes[value])
-        graph.node(value.id, label, id=value.id, tooltip=value.kind)
+        if value not in self.drawn:
+            self.drawn.add(value)
+            label = value_label(value, self.notes[value])
+            graph.node(value.id, label, id=value.id, tooltip=value.kind)
+
+    def _gate(self, graph: Any, name: str, value: Value, role: str) -> None:
+        """Graphviz steers an edge around a box. A point on the edge, inside the box, lets it in."""
+        style = {"penwidth": "1", "class": role} | self.scale.style(self.sizes.get(value))
+        graph.node(name, "", shape="point", width="0.015", **style | {"style": "filled"})
 
     def _link(self, name: str, value: Value) -> None:
         """A numbered tag that carries a value from one row to another."""
@@ -151,9 +178,15 @@ class Drawing:
         shape = {"shape": "cds", "width": "0.4", "height": "0.4", "margin": "0.1,0", "color": GREY}
         self.graph.node(name, plain_label(text), tooltip="joins two rows", **shape)
 
-    def _edge(self, tail: str, head: str, value: Value, role: str) -> None:
-        style = self.scale.style(self.sizes.get(value))
-        self.graph.edge(tail, head, **style, **{"class": role})
+    def _edge(self, tail: str, head: str, value: Value, role: str, **attributes: str) -> None:
+        attributes |= self.scale.style(self.sizes.get(value)) | {"class": role}
+        if value.kind in ("computed", "output"):
+            attributes["weight"] = "4"  # keeps the main path straight
+        self.graph.edge(tail, head, **attributes)
+
+
+def _needs_gate(block: Block, value: Value) -> bool:
+    return holds_parameters(block) and value.kind not in _KEPT_IN_BOXES
 
 
 def _whole_model(diagram: Diagram) -> Call | None:

@@ -1,12 +1,12 @@
 """Reading a graph as data: its ops in order, the layers that they ran in, and names for both."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from ..arrays import PYTHON_NUMBERS
 from ..graph import Node
+from ..nn import Module
 
 Names: TypeAlias = Mapping[str, Any] | None
 Call: TypeAlias = tuple[Any, Any]  # one call of a module: a node's `scope`
@@ -58,9 +58,19 @@ class Namer:
                 self._paths.setdefault(id(member), full)
 
     def __call__(self, thing: Any) -> str | None:
+        path = self._paths.get(id(thing))
         if isinstance(thing, Node) and thing.name is not None:
-            return str(thing.name)
-        return self._paths.get(id(thing)) or self._variables.get(id(thing))
+            return path if path and path.endswith(f".{thing.name}") else str(thing.name)
+        return path or self._variables.get(id(thing))
+
+    def number(self, nodes: Iterable[Node]) -> None:
+        """Call those without a name t1, t2 and so on, so that text can refer to them."""
+        nodes = list(nodes)
+        taken = {*self._variables.values(), *map(self, nodes)}
+        fresh = (name for count in itertools.count(1) if (name := f"t{count}") not in taken)
+        for node in nodes:
+            if not self(node):
+                self._variables[id(node)] = next(fresh)
 
     def layer(self, module: Any) -> str:
         name, kind = self(module), type(module).__name__
@@ -69,10 +79,6 @@ class Namer:
     @staticmethod
     def _models(called: dict[int, Any], variables: Iterable[Any]) -> list[Any]:
         """The outermost modules that hold the ones which were called."""
-        if not called:
-            return []
-        from ..nn import Module
-
         known = called | {id(v): v for v in variables if isinstance(v, Module)}
         members = {key: {id(m) for _, m in known[key].named_modules()} for key in known}
         used = [key for key in known if not members[key].isdisjoint(called)]
@@ -86,7 +92,7 @@ def _variables(names: Mapping[str, Any]) -> dict[int, str]:
     for name, thing in sorted(names.items(), key=lambda item: str(item[0]).startswith("_")):
         if isinstance(name, Node):
             raise TypeError("names expected {name: tensor}, but found a tensor as a key")
-        if type(thing) not in PYTHON_NUMBERS and not isinstance(thing, np.bool_):
+        if type(thing) not in PYTHON_NUMBERS:
             found.setdefault(id(thing), str(name))  # equal numbers can be one object by chance
     for name, thing in names.items():
         if type(thing) in (list, tuple) and thing and isinstance(thing[0], Node):

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from .diagram import Block, Diagram, Value
 
-ROW_WIDTH = 1150  # points. Shrunk to a page, the text of such a row is still legible.
-_LONGEST_SINGLE_ROW = 1.2 * ROW_WIDTH
+ROW_WIDTH = 1250  # points. Shrunk to a page, the text of such a row is still legible.
+_LONGEST_SINGLE_ROW = 1.1 * ROW_WIDTH
 _COST_OF_A_CUT_EDGE, _COST_OF_A_CUT_BOX = 0.15, 0.1  # against 1 for a row that is left empty
 
 

@@ -1,0 +1,137 @@
+"""A derivative rule as text, read from the registered rule itself."""
+
+import ast
+import functools
+import inspect
+import linecache
+import re
+import textwrap
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from ..arrays import PYTHON_NUMBERS, Array
+from ..graph import Node, Op
+from ..mode import using
+from .describing import option_text
+
+_SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@"}
+_SIGNS |= {"greater": ">", "greater_equal": ">=", "less": "<", "less_equal": "<=", "equal": "=="}
+_LONGEST_TRACE = 400  # characters
+
+
+def rule_of(node: Any, position: int, grad: Array) -> tuple[str, list[str]]:
+    """The text of the rule for one input, and what the names in that text stand for."""
+    rule = inspect.unwrap(node.op.rules[0 if node.op.variadic else position])
+    arguments, options = (grad, *node.saved), node.options
+    while isinstance(rule, functools.partial):
+        arguments, options = (*rule.args, *arguments), rule.keywords | options
+        rule = inspect.unwrap(rule.func)
+    function = rule if inspect.isroutine(rule) else type(rule).__call__
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return f"{getattr(rule, '__name__', type(rule).__name__)}(…), which is compiled", []
+
+    bound = _signature(rule).bind(*arguments, **options)
+    bound.apply_defaults()
+    text = _source(code, code.co_filename) or _traced(rule, bound, node)
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    meanings = bound.arguments | {
+        name: cell.cell_contents
+        for name, cell in cells
+        if type(cell.cell_contents) in PYTHON_NUMBERS
+    }
+    # The rule's `x` need not be the user's `x`, so each name is tied to its place in the call.
+    places = ["the output", *(f"input {n + 1}" for n in range(len(node.inputs)))]
+    after_grad = [*bound.arguments][len(arguments) - len(node.saved) :]
+    place_of = {} if node.op.variadic else dict(zip(after_grad, places, strict=False))
+    used = set(re.findall(r"\w+", text)) - {"grad"}
+    return text, [
+        f"{name}{f' ({place_of[name]})' if name in place_of else ''} = {option_text(meaning)}"
+        for name, meaning in meanings.items()
+        if name in used
+    ]
+
+
+def _signature(rule: Callable[..., Any]) -> inspect.Signature:
+    return _cached_signature(rule) if inspect.isfunction(rule) else inspect.signature(rule)
+
+
+_cached_signature = functools.lru_cache(maxsize=512)(inspect.signature)
+
+
+@functools.lru_cache(maxsize=512)
+def _source(code: CodeType, filename: str) -> str | None:
+    """The body of the function, as it was typed. Code objects in two files can be equal."""
+    source = "".join(linecache.getlines(filename))
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:
+        return None
+    # Several lambdas can share a line: ours is the innermost that holds all of the instructions.
+    found = [f for f in ast.walk(tree) if _defines(f, code)]
+    if not found:
+        return None
+    body = found[-1].body  # type: ignore[attr-defined]
+    if isinstance(body, list):
+        body = body[1:] if ast.get_docstring(found[-1]) and body[1:] else body  # type: ignore[arg-type]
+        if len(body) > 1 or not isinstance(body[0], ast.Return):
+            return textwrap.dedent(
+                "\n".join(source.split("\n")[body[0].lineno - 1 : body[-1].end_lineno])
+            )
+        body = body[0].value
+    typed = ast.get_source_segment(source, body) or ""
+    return ast.unparse(body) if "\n" in typed else typed
+
+
+def _defines(tree: ast.AST, code: CodeType) -> bool:
+    if isinstance(tree, ast.FunctionDef):
+        first = min(part.lineno for part in (tree, *tree.decorator_list))
+        return (tree.name, first) == (code.co_name, code.co_firstlineno)
+    if not isinstance(tree, ast.Lambda) or ("<lambda>", tree.lineno) != (
+        code.co_name,
+        code.co_firstlineno,
+    ):
+        return False
+    start, end = (tree.lineno, tree.col_offset), (tree.end_lineno or 0, tree.end_col_offset or 0)
+    spans = [
+        ((line or 0, column or 0), (end_line or 0, end_column))
+        for line, end_line, column, end_column in code.co_positions()
+        if end_column
+    ]
+    return bool(spans) and all(start <= first and last <= end for first, last in spans)
+
+
+def _traced(rule: Callable[..., Any], bound: inspect.BoundArguments, node: Node) -> str:
+    """With no source, as at the prompt, run the rule on tensors and write down the ops it calls."""
+    texts: dict[int, tuple[str, Array]] = {}  # holding each value keeps its id from being reused
+
+    def named(name: str, argument: Any) -> Any:
+        if not isinstance(argument, np.ndarray | np.generic):
+            return argument
+        value = np.array(argument)
+        texts[id(value)] = name, value
+        return node.constant(value)
+
+    def text_of(value: Array) -> str:
+        return texts[id(value)][0] if id(value) in texts else option_text(value)
+
+    def evaluate(op: Op, values: list[Array], options: dict[str, Any]) -> Array:
+        output = np.array(op.forward(*values, **options))
+        parts = [*map(text_of, values), *(f"{k}={option_text(v)}" for k, v in options.items())]
+        sign = _SIGNS.get(op.name)
+        text = f"({parts[0]} {sign} {parts[1]})" if sign else f"{op}({', '.join(parts)})"
+        texts[id(output)] = text[:_LONGEST_TRACE], output
+        return output
+
+    call = bound.signature.bind(*bound.args, **bound.kwargs)
+    call.arguments.update({name: named(name, value) for name, value in call.arguments.items()})
+    try:
+        with using(evaluate=evaluate, watch=None):
+            result = rule(*call.args, **call.kwargs)
+        return ast.unparse(ast.parse(texts[id(result._value)][0]))  # drops the spare brackets
+    except Exception:  # the rule may use anything that NumPy offers, and the sweep did run it
+        name = getattr(rule, "__name__", type(rule).__name__)
+        return f"{name}({', '.join(bound.arguments)}), whose source is not available"
