@@ -179,7 +179,9 @@ def _given(node: Tensor, position: int, bad: Array) -> Finding:
 def fix_for(op: str, causes: list[float]) -> str:
     if op in ("softmax", "log_softmax", "logsumexp") and causes[0] == -np.inf:
         return "leave at least one entry of each row unmasked"
-    if not np.isfinite(causes).all():
+    if np.isnan(causes).any():
+        return "the NaN was there before this op: look for it in the data and the parameters"
+    if np.isinf(causes).any():
         return "0 * inf and inf - inf are undefined: apply a mask with tg.where"
     overflowed = max(map(abs, causes)) > 1e9
     if overflowed and op != "exp":

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def _has_learned(loss: Tensor) -> bool:
 
 def _has_data(node: Tensor) -> bool:
     """Whether the op brings in targets: an array, an index array, or a loss's second input."""
-    index = node.options.get("index")
+    index: Any = node.options.get("index")
     picks = any(map(np.ndim, index if isinstance(index, tuple) else [index]))
     is_loss = name_of(node).endswith(("loss", "entropy", "logits"))
     return picks or is_loss or any(map(np.ndim, constants_of(node).values()))
