@@ -1,0 +1,113 @@
+"""Time tinygrad_edu beside its peers, and print Markdown tables. Ratios above 1 favour us."""
+
+import argparse
+import os
+import platform
+import re
+from dataclasses import replace
+
+from . import footprint, problems, scalars, steps, tutorials, wide
+from .harness import Effort, race
+from .tables import Ratio, table
+
+
+def eager(options):
+    ratios = [Ratio("eager", ["pytorch"]), Ratio("eager", ["pytorch", "autograd"])]
+    return _steps_table("An eager training step (µs)", steps.EAGER, ratios, options)
+
+
+def compiled(options):
+    ratios = [
+        Ratio("jit-native", ["jax.jit"]),
+        Ratio("repeat", ["lax.scan"]),
+        Ratio("jit-native", ["torch.compile"]),
+        Ratio("jit-numpy", ["eager"]),
+    ]
+    return _steps_table("A compiled training step (µs)", steps.COMPILED, ratios, options)
+
+
+def scalar_chains(options):
+    figures = _race(scalars.CASES, scalars.CONTENDERS, options)
+    ratios = [Ratio("eager", ["micrograd"])]
+    return table("A scalar op, forward and backward (µs)", figures, ratios, 1e6 / scalars.OPS)
+
+
+def importing(options):
+    figures = footprint.import_seconds(options.rounds or Effort.rounds)
+    return table("Importing (ms)", figures, [Ratio("tinygrad_edu", ["numpy"])], 1e3)
+
+
+def memory(options):
+    large = [problem for problem in _chosen(_problems(options), options) if problem.is_large]
+    figures, ratios = footprint.peak_bytes(large), [Ratio("eager", ["pytorch"])]
+    return table("Peak memory over a step, above the import's (MB)", figures, ratios, 1e-6)
+
+
+def tutorial_models(options):
+    figures = _race(tutorials.CASES, tutorials.CONTENDERS, options, Effort(7, checked_calls=2))
+    if not options.only:
+        figures |= tutorials.cold_fit(options.rounds or 5)
+    return table("The tutorial models (µs)", figures, [Ratio("ours", ["numpy"])])
+
+
+def everything(options):
+    figures = _race(wide.CASES, wide.CONTENDERS, options, Effort(5, 0.006, checked_calls=1))
+    ratio = Ratio("ours", ["peer"])
+    worst_first = sorted(figures.items(), key=lambda row: ratio.of(row[1]) or float("inf"))
+    return table("Everything, beside PyTorch or scikit-learn (µs)", dict(worst_first), [ratio])
+
+
+SUITES = {
+    "eager": eager,
+    "compiled": compiled,
+    "scalars": scalar_chains,
+    "import": importing,
+    "memory": memory,
+    "tutorials": tutorial_models,
+    "wide": everything,
+}
+
+
+def _problems(options):
+    return problems.UNSEEN if options.unseen else problems.STANDARD
+
+
+def _chosen(cases, options):
+    return [case for case in cases if re.search(options.only, case.name)]
+
+
+def _race(cases, contenders, options, effort=None):
+    effort = effort or Effort()
+    names = [name for name in contenders if name in (options.contenders or contenders)]
+    effort = replace(effort, rounds=options.rounds or effort.rounds)
+    return race(_chosen(cases, options), {name: contenders[name] for name in names}, effort)
+
+
+def _steps_table(title, contenders, ratios, options):
+    cases = _chosen(_problems(options), options)
+    groups = {
+        "small": [case.name for case in cases if not case.is_large],
+        "large": [case.name for case in cases if case.is_large],
+    }
+    return table(title, _race(cases, contenders, options), ratios, groups=groups)
+
+
+def main():
+    names = {**steps.EAGER, **steps.COMPILED, **scalars.CONTENDERS, **tutorials.CONTENDERS}
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("suites", nargs="*", help=f"of {', '.join(SUITES)} (default: the first two)")
+    add("--unseen", action="store_true", help="other shapes, activations and losses")
+    add("--only", default="", metavar="REGEX", help="the cases whose name matches")
+    add("--contenders", nargs="+", choices=[*{**names, **wide.CONTENDERS}])
+    add("--rounds", type=int)
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no suite is called {min(unknown)}: choose from {', '.join(SUITES)}")
+    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
+    for suite in options.suites or ["eager", "compiled"]:
+        print(SUITES[suite](options), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""The two tutorial models beside the same arithmetic written out by hand in NumPy."""
+
+import statistics
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from .harness import repeated, worker
+
+RATE = 0.1
+
+
+@dataclass(frozen=True)
+class Fit:
+    iterations: int
+    tolerance = 1e-9
+
+    @property
+    def name(self):
+        return f"LogisticRegression.fit, 400x2, {self.iterations:,} iterations"
+
+    def data(self):
+        rng = np.random.default_rng(0)
+        x = rng.normal(size=(400, 2))
+        return x, (x.sum(1) + rng.normal(size=400) > 0).astype(int)
+
+    def ours(self):
+        from tinygrad_edu.models import LogisticRegression
+
+        x, y = self.data()
+        return repeated(lambda: LogisticRegression(RATE, self.iterations).fit(x, y).weights[0])
+
+    def by_hand(self):
+        x, y = self.data()
+
+        def fit():
+            weights, bias = np.zeros(2), 0.0
+            for _ in range(self.iterations):
+                residuals = (_logistic(x.dot(weights) + bias) - y) / len(y)
+                weights -= RATE * residuals.dot(x)
+                bias -= RATE * residuals.sum()
+            return weights[0]
+
+        return repeated(fit)
+
+
+@dataclass(frozen=True)
+class Train:
+    widths: tuple[int, int, int]
+    tolerance = 1e-9
+
+    @property
+    def name(self):
+        return f"NeuralNetwork.train, {'-'.join(map(str, self.widths))}, one sample"
+
+    def data(self):
+        rng, (inputs, hidden, outputs) = np.random.default_rng(0), self.widths
+        weights = [rng.normal(0, 0.1, shape) for shape in [(hidden, inputs), (outputs, hidden)]]
+        return rng.random(inputs), rng.random(outputs), *weights
+
+    def ours(self):
+        import tinygrad_edu as tg
+
+        x, y, first, second = self.data()
+        network = tg.models.NeuralNetwork(*self.widths, RATE, tg.sigmoid)
+        network.hidden.weight.assign(first)
+        network.output.weight.assign(second)
+        return repeated(network.train, x, y, summary=lambda _: float(network.query(x).sum()))
+
+    def by_hand(self):
+        x, y, first, second = self.data()
+
+        def train(inputs, targets):
+            inputs, targets = np.atleast_2d(inputs), np.atleast_2d(targets)
+            hidden = _logistic(inputs.dot(first.T))
+            output = _logistic(hidden.dot(second.T))
+            output_slope = (output - targets) * output * (1 - output)
+            hidden_slope = output_slope.dot(second) * hidden * (1 - hidden)
+            np.subtract(second, (RATE * output_slope).T.dot(hidden), out=second)
+            np.subtract(first, (RATE * hidden_slope).T.dot(inputs), out=first)
+
+        def summed_outputs(_):
+            return _logistic(second @ _logistic(first @ x)).sum()
+
+        return repeated(train, x, y, summary=summed_outputs)
+
+
+def _logistic(z):
+    return 1 / (1 + np.exp(-z))
+
+
+def ours(case):
+    return [case.ours()]
+
+
+def by_hand(case):
+    return [case.by_hand()]
+
+
+CASES = [Fit(2000), Fit(20_000), Train((3, 3, 3)), Train((784, 100, 10))]
+CONTENDERS = {"ours": ours, "numpy": by_hand}
+
+
+def cold_fit(rounds):
+    """The first fit in a new process, once the imports are done."""
+    case, times = Fit(2000), {name: [] for name in CONTENDERS}
+    for _ in range(rounds):
+        for name, contender in CONTENDERS.items():
+            with worker() as fresh:
+                times[name].append(fresh.call(_first_call, contender, case))
+    return {f"{case.name}, cold": {name: statistics.median(times[name]) for name in times}}
+
+
+def _first_call(contender, case):
+    [job] = contender(case)
+    start = time.perf_counter()
+    job(1)
+    return time.perf_counter() - start
