@@ -15,6 +15,7 @@ from ..nn import Parameter
 from .describing import counted, options_of
 from .reading import Call, Namer, calls_around
 
+MAX_OPS = 150  # with more, the middle is folded
 KEPT_AT_EACH_END = 10  # blocks, when the middle is folded
 MOST_INPUTS = 16  # of one block, not counting those that other blocks in the picture compute
 
@@ -80,8 +81,10 @@ class Diagram:
                 self._connect(block, self._into_middle(block))
         self.output = self._value(output, output.saved[0] if ops else value_of(output))
 
-    def value_of(self, node: Node) -> Value | None:
-        return self._latest.get(id(node))
+    def place_of(self, node: Node) -> Block | Value | None:
+        """Where a node is shown, or else the fold that hides it."""
+        users = (b for b in self.blocks for n in b.nodes if any(i is node for i in n.inputs))
+        return self.block_of.get(node) or self._latest.get(id(node)) or next(users, None)
 
     def _label(self, block: Block) -> None:
         node, ops = block.nodes[0], counted(len(block.nodes), "op")
@@ -132,7 +135,7 @@ class Diagram:
         for position, (operand, data) in enumerate(operands):
             maker = self._maker(operand)
             in_view = maker is not None and maker.kind != "middle"
-            if position < MOST_INPUTS or (in_view and position < 4 * MOST_INPUTS):
+            if position < MOST_INPUTS or (in_view and position < MAX_OPS):
                 block.inputs.append((position, self._value(operand, data)))
             else:
                 left_out += 1

@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from ..checks.findings import Finding
 from ..graph import Node
 from ..rendering import Digraph, FilePath
 from ..updates import gradient_of
 from .colors import GREY, INK, GradientScale
-from .describing import size_of
-from .diagram import Block, Diagram, Value
+from .describing import counted, size_of
+from .diagram import MAX_OPS, Block, Diagram, Value
 from .labels import (
     block_label,
     has_ports,
@@ -23,7 +24,7 @@ from .labels import (
 from .reading import Call, Namer, Names, ops_under
 from .rows import into_rows
 
-MAX_OPS = 150
+_MOST_REMARKS = 5
 _KEPT_IN_BOXES = ("parameter", "constant")
 _FONT = "Arial,Liberation Sans,Helvetica,sans-serif"
 
@@ -34,7 +35,7 @@ def draw(
     *,
     names: Names = None,
     depth: int | None = None,
-    findings: Iterable[Any] = (),
+    findings: Iterable[Finding] = (),
     max_ops: int = MAX_OPS,
     wrap: bool = True,
 ) -> Digraph:
@@ -69,10 +70,13 @@ def draw(
 class Drawing:
     """Writes a diagram as DOT. Ids and classes in the SVG let a web page find its parts."""
 
-    def __init__(self, diagram: Diagram, findings: Iterable[Any] = (), wrap: bool = True) -> None:
+    def __init__(
+        self, diagram: Diagram, findings: Iterable[Finding] = (), wrap: bool = True
+    ) -> None:
         self.diagram = diagram
         self.sizes = {v: size_of(v.grad) for v in diagram.values if v.grad is not None}
         self.scale = GradientScale(self.sizes.values())
+        findings = list(findings)
         self.notes = _notes(diagram, findings)
         self.home: dict[Value, int] = {}  # the row in which each value is drawn
         self.links: dict[Value, int] = {}  # the numbers of the values that other rows use
@@ -97,7 +101,9 @@ class Drawing:
         for row, blocks in reversed([*enumerate(rows)]):  # Graphviz starts from the bottom
             self._row(row, blocks)
 
-        remarks = []
+        remarks = [f"{found.kind}: {found.message}" for found in findings[:_MOST_REMARKS]]
+        if len(findings) > _MOST_REMARKS:
+            remarks.append(f"and {counted(len(findings) - _MOST_REMARKS, 'more finding')}")
         if not diagram.blocks:
             self._value(self.graph, diagram.output)
             remarks.append("No op was recorded: that takes an input with requires_grad=True.")
@@ -196,13 +202,17 @@ def _whole_model(diagram: Diagram) -> Call | None:
     return next(iter(outermost.values())) if len(outermost) == 1 and nested else None
 
 
-def _notes(diagram: Diagram, findings: Iterable[Any]) -> defaultdict[Block | Value, list[str]]:
+def _notes(diagram: Diagram, findings: Iterable[Finding]) -> defaultdict[Block | Value, list[str]]:
     """Each finding, on its op or on the fold that hides its op."""
     marks: Counter[tuple[Block | Value, str]] = Counter()
     for finding in findings:
-        place = diagram.block_of.get(finding.node) or diagram.value_of(finding.node)
-        if place is not None:
-            marks[place, finding.kind] += 1
+        place = diagram.place_of(finding.node)
+        if place is None:
+            raise ValueError(
+                f"the finding at {finding.op} belongs to another graph: "
+                "give draw and diagnose the same output"
+            )
+        marks[place, finding.kind] += 1
     notes: defaultdict[Block | Value, list[str]] = defaultdict(list)
     for (place, kind), count in marks.items():
         notes[place].append(kind if count == 1 else f"{kind} × {count}")

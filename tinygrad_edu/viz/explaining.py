@@ -13,8 +13,7 @@ from ..graph import Node, value_of
 from ..mode import using
 from ..rendering import FilePath
 from ..updates import fitted
-from .diagram import Diagram
-from .drawing import MAX_OPS
+from .diagram import MAX_OPS, Diagram
 from .page import web_page
 from .reading import Namer, Names, ops_under
 from .steps import Narrator, Step

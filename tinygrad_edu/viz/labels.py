@@ -74,7 +74,10 @@ def legend_label(kinds: Iterable[str], scale: GradientScale, remarks: Sequence[s
     for style, meaning in scale.legend():
         edges += [_line_sample(style), _cell(_text(meaning, size=11))]
     rows = [_row(_cell(_table([_row(*cells, *edges)], cellspacing=3, cellpadding=2)))]
-    rows += [_row(_cell(_text(textwrap.fill(remark, 110), size=11))) for remark in remarks]
+    rows += [
+        _row(_cell(_text(textwrap.fill(remark, 110), size=11), align="left", balign="left"))
+        for remark in remarks
+    ]
     return f"<{_table(rows)}>"
 
 

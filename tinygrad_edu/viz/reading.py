@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from ..arrays import PYTHON_NUMBERS
+from ..checks.reading import history
 from ..graph import Node
 from ..nn import Module
+from ..tensor import Tensor
 
 Names: TypeAlias = Mapping[str, Any] | None
 Call: TypeAlias = tuple[Any, Any]  # one call of a module: a node's `scope`
@@ -14,19 +16,12 @@ Call: TypeAlias = tuple[Any, Any]  # one call of a module: a node's `scope`
 
 def ops_under(output: Node, caller: str) -> list[Node]:
     """The nodes that ops made on the way to `output`, oldest first."""
-    if not isinstance(output, Node):
+    if not isinstance(output, Tensor):
         raise TypeError(
             f"{caller} expected a Tensor, such as a loss, but found {type(output).__name__}: "
             "compute it from tensors with requires_grad=True, and leave out .item() and .numpy()"
         )
-    seen, stack = {output}, [output]
-    while stack:
-        node = stack.pop()
-        if node.op is not None:
-            fresh = {node.inputs[position] for position in node.tracked} - seen
-            seen |= fresh
-            stack += fresh
-    return sorted((node for node in seen if node.op is not None), key=lambda node: node.serial)
+    return [*history([output])]
 
 
 def calls_around(node: Node) -> list[Call]:

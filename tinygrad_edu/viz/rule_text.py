@@ -72,7 +72,8 @@ def _source(code: CodeType, filename: str) -> str | None:
         return None
     # Several lambdas can share a line: ours is the innermost that holds all of the instructions.
     found = [f for f in ast.walk(tree) if _defines(f, code)]
-    if not found:
+    if not found or not set(code.co_names) <= set(re.findall(r"\w+", ast.unparse(found[-1]))):
+        # There is no such file, or it was edited after the rule was defined.
         return None
     body = found[-1].body  # type: ignore[attr-defined]
     if isinstance(body, list):

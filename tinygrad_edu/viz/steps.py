@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, read_only
 from ..backprop import Sent
 from ..graph import Node
 from ..ops.broadcasting import broadcast_axes
@@ -61,8 +61,7 @@ class Narrator:
             lines.append(("waiting", self._wait(source)))
         if (others := len(self._waiting) - _MOST_LISTED) > 0:
             lines.append(("waiting", f"and {counted(others, 'more tensor')}"))
-        kept = np.array(grad)  # rules pass one array on to several inputs
-        self.steps.append(Step(str(node.op), node, kept, title, lines))
+        self.steps.append(Step(str(node.op), node, read_only(grad), title, lines))
 
     def _call(self, node: Node) -> str:
         operands = [

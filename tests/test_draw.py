@@ -1,0 +1,275 @@
+import os
+import re
+import subprocess
+import sys
+import xml.etree.ElementTree as ET
+
+import graphviz
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tinygrad_edu as tg
+from tinygrad_edu import nn
+
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def leaf(value, name=None):
+    return tg.Tensor(value, requires_grad=True, name=name)
+
+
+def parsed(graph):
+    return ET.fromstring(graph.pipe(format="svg"))
+
+
+def texts(part):
+    part = parsed(part) if isinstance(part, graphviz.Digraph) else part
+    return [(t.text or "").replace("\xa0", " ").strip() for t in part.iter(f"{SVG}text")]
+
+
+def parts(graph, kind):
+    return [g for g in parsed(graph).iter(f"{SVG}g") if kind in g.get("class", "").split()]
+
+
+def card(graph, name):
+    return next(texts(node) for node in parts(graph, "node") if name in texts(node))
+
+
+def operands(graph):
+    """For each lettered port, the text of what is plugged into it."""
+    nodes = {node.findtext(f"{SVG}title"): texts(node) for node in parts(graph, "node")}
+    edges = re.findall(r"(\w+) -> \w+:p(\d+)", graph.source)
+    return {int(port): nodes[tail][0] for tail, port in edges}
+
+
+def mlp(layers, activation=nn.Tanh):
+    tg.manual_seed(0)
+    model = nn.Sequential(*[m for _ in range(layers) for m in (nn.Linear(8, 8), activation())])
+    return model, model(np.linspace(-1, 1, 40).reshape(5, 8)).sum()
+
+
+def test_values_before_backward_and_gradients_after():
+    w, x = leaf([2.0, -3.0]), np.array([-1.0, -2.0])
+    p = tg.sigmoid(w @ x - 3)
+    assert card(tg.draw(p, names=locals()), "w") == ["w", "", "(2,)", "value", "[2, -3]"]
+    assert w.grad is None
+    p.backward()
+    graph = tg.draw(p, names=locals())
+    assert card(graph, "w")[-2:] == ["grad", "[-0.1966, -0.3932]"]
+    assert card(graph, "p") == ["p", "value", "0.7311", "grad", "1"]
+    assert "grad" not in card(graph, "x")
+
+
+def test_kinds_of_value_look_different():
+    w, x = leaf(2.0), tg.Tensor(5.0)
+    y = w * x + 7
+    nodes = {texts(node)[0]: node for node in parts(tg.draw(y, names=locals()), "node")}
+    fills = [{p.get("fill") for p in nodes[name].iter(f"{SVG}polygon")} for name in "wx7y"]
+    assert len({frozenset(fill) for fill in fills}) == 4
+
+
+def test_a_large_tensor_is_summarised():
+    w = leaf(np.r_[np.linspace(-2, 5, 998), np.nan, np.inf], "w")
+    w.sum().backward()
+    shown = card(tg.draw(w.sum()), "w")
+    assert shown[2:] == ["(1000,)", "value", "1 nan", "1 inf", "-2 to 5", "grad", "all 1"]
+
+
+def test_operand_order_and_repeated_operands():
+    p = leaf(0.25, "p")
+    assert operands(tg.draw(1 - p)) == {0: "1", 1: "p"}
+    assert operands(tg.draw(p - 1)) == {0: "p", 1: "1"}
+    assert operands(tg.draw(p * p)) == {0: "p", 1: "p"}
+    assert len(parts(tg.draw(p * p), "edge")) == 3
+
+
+def test_options_are_shown():
+    x = leaf(np.ones((3, 4)))
+    shown = texts(tg.draw(tg.leaky_relu(x, alpha=0.2)[1:, ::2].sum(axis=0)))
+    assert {"alpha=0.2", "index=[1:, ::2]", "axis=0"} <= set(shown)
+
+
+def test_values_are_those_that_the_op_saw():
+    w, buffer = leaf(2.0, "w"), np.array([1.0, 2.0])
+    first = w * buffer
+    buffer[:] = 9
+    y = first + buffer
+    with tg.no_grad():
+        w -= 100
+    graph = tg.draw(y)
+    assert card(graph, "w") == ["w", "value", "2"]
+    assert {"[1, 2]", "[9, 9]"} <= set(texts(graph))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["<a> <b>", "w\\", "{a|b}", "权重", "\\N \\n", '"q" \'', "&amp; &#65;", "]]>", "a:b", "<", "]"],
+)
+def test_names_are_drawn_as_typed(name):
+    op = tg.register_op(name, lambda x, note: x + 0, lambda grad, output, x, note: grad)
+    model = nn.Sequential(nn.Tanh())
+    shown = texts(tg.draw(op(leaf(1.0, name), note=name)))
+    assert shown.count(name) == 2
+    assert f"note={name}" in shown
+    setattr(model, name, nn.ReLU())
+    model.forward = getattr(model, name)
+    assert f"{name}: ReLU" in texts(tg.draw(model(leaf(1.0))))
+
+
+@given(st.text(min_size=1, max_size=12).filter(lambda s: s.isprintable() and s == s.strip()))
+def test_any_printable_name(name):
+    assert name in texts(tg.draw(leaf(1.0, name) * 2))
+
+
+@pytest.mark.parametrize("name", ["", " ", "\n", "a\nb", "\x00\x1b", "\ud800", "w" * 3000])
+def test_awkward_names_give_valid_svg(name):
+    assert "multiply" in texts(tg.draw(leaf(1.0, name) * 2))
+
+
+def test_which_name_wins():
+    w, v = leaf(1.0, "own"), [leaf(2.0), leaf(3.0)]
+    y, two = w * v[0] * v[1] * 2, 2
+    shown = texts(tg.draw(y, names={"_5": y, "y": y, "w": w, "v": v, "two": two}))
+    assert {"own", "y", "v[0]", "v[1]"} <= set(shown)
+    assert not {"_5", "w", "two"} & set(shown)
+
+
+def test_edges_show_gradient_size():
+    small, large, none = leaf(1.0), leaf(1.0), leaf(1.0)
+    y = tg.stack([small, large, none]) @ np.array([1e-6, 1e3, 0])
+    y.backward()
+    graph = tg.draw(y)
+    edges = re.findall(r"-> op0:p\d.*", graph.source)
+    widths = [float(re.search(r"penwidth=([\d.]+)", edge)[1]) for edge in edges[:2]]
+    assert widths[0] < widths[1]
+    assert len({re.search(r'color="(#\w+)"', edge)[1] for edge in edges}) == 3
+    assert "dashed" in edges[2]
+    assert {"zero", "1e-6 to 1e-4"} <= set(texts(graph))
+
+
+def test_layers_are_boxes_and_depth_folds_them():
+    block, _ = mlp(1)
+    model = nn.Sequential(block, nn.Linear(8, 2))
+    loss = model(np.ones((5, 8))).sum()
+    flat, two, one, zero = (set(texts(tg.draw(loss, depth=d))) for d in (None, 2, 1, 0))
+    assert {"0.0.weight", "1.bias", "0.1: Tanh", "linear"} <= flat
+    assert len(parts(tg.draw(loss, wrap=False), "cluster")) == 4
+    assert {"0.0: Linear", "1.weight"} <= two and "0.0.weight" not in two
+    assert {"0: Sequential", "72 parameters"} <= one and "0.0: Linear" not in one
+    assert {"Sequential", "90 parameters", "(5, 8)", "sum"} <= zero and "1: Linear" not in zero
+
+
+def test_separate_modules_keep_separate_paths():
+    encoder, decoder = nn.Linear(2, 2), nn.Linear(2, 2)
+    encoder.requires_grad_(False)
+    y = decoder(encoder(leaf(np.ones(2))))
+    assert {"encoder.weight", "decoder.weight"} <= set(texts(tg.draw(y, names=locals())))
+
+
+@pytest.mark.parametrize("depth", [None, 1])
+def test_ten_layers_fit_a_page(depth):
+    _, loss = mlp(10)
+    loss.backward()
+
+    def width(**options):
+        return float(parsed(tg.draw(loss, depth=depth, **options)).get("width")[:-2])
+
+    assert width() < 1500 < 3000 < width(wrap=False)
+
+
+def test_rows_run_from_top_to_bottom():
+    nodes = parts(tg.draw(mlp(10)[1], depth=1), "node")
+    tops = {texts(n)[0]: float(next(n.iter(f"{SVG}text")).get("y")) for n in nodes}
+    assert tops["0: Linear"] < tops["10: Linear"] < tops["18: Linear"]
+
+
+def test_a_long_chain_folds_its_middle():
+    y = leaf(0.0, "x")
+    for _ in range(50_000):
+        y = y + 1
+    shown = texts(tg.draw(y))
+    assert {"x", "49,980 ops left out", "50000"} <= set(shown)
+    assert shown.count("add") == 20
+
+
+def test_a_wide_op_is_cut_short():
+    assert "4,984 more inputs left out" in texts(tg.draw(tg.stack([*map(leaf, range(5000))])))
+    assert len(parts(tg.draw(tg.stack([leaf(i) * 2 for i in range(5000)])), "node")) < 150
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_tangled_graphs_lose_no_op(seed):
+    random, layer = np.random.default_rng(seed), nn.Sequential(nn.Linear(2, 2), nn.Tanh())
+    pool = [leaf([1.0, 2.0])]
+    for _ in range(25):
+        other = pool[random.integers(len(pool))]
+        pool.append(pool[-1] * layer(other) if random.random() < 0.4 else pool[-1] * other)
+    assert texts(tg.draw(pool[-1], depth=[None, 0, 1][seed % 3])).count("multiply") == 25
+    assert "…" in texts(tg.draw(pool[-1], max_ops=5, depth=[None, 0, 1][seed % 3]))
+
+
+def test_a_gradient_is_a_graph_like_any_other():
+    x = leaf(2.0, "x")
+    tg.sin(x).backward(create_graph=True)
+    assert {"x", "cos", "-0.4161"} <= set(texts(tg.draw(x.grad)))
+
+
+@pytest.mark.parametrize("options", [{}, {"depth": 0}, {"max_ops": 2}])
+def test_findings_are_marked(options):
+    _, loss = mlp(10, nn.Sigmoid)
+    graph = tg.draw(loss, findings=tg.diagnose(loss), **options)
+    assert any("vanishing" in texts(node) for node in parts(graph, "node"))
+    with pytest.raises(ValueError, match="another graph"):
+        tg.draw(leaf(1.0) * 2, findings=tg.diagnose(loss))
+
+
+@pytest.mark.parametrize(
+    "x", [np.zeros((0, 3)), np.zeros(0), np.float32(1), np.ones((1, 1, 1)), [1e308] * 9, [5e-324]]
+)
+def test_unusual_arrays(x, capfd):
+    y = leaf(x, "x") * np.ones(np.shape(x), bool)
+    y.backward(np.asarray(x))
+    assert "grad" in card(tg.draw(y), "x")
+    assert capfd.readouterr().err == ""
+
+
+def test_a_tensor_without_a_graph_says_so():
+    assert any("requires_grad=True" in text for text in texts(tg.draw(tg.Tensor(1.0) * 2)))
+
+
+def test_bad_arguments(tmp_path):
+    y = leaf(1.0) * 2
+    with pytest.raises(TypeError, match="found float"):
+        tg.draw(y.item())
+    with pytest.raises(TypeError, match="locals"):
+        tg.draw(y, names=["y"])
+    with pytest.raises(ValueError, match="depth"):
+        tg.draw(y, depth=-1)
+    with pytest.raises(ValueError, match=r"\.svg"):
+        tg.draw(y, tmp_path / "graph.docx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_files_and_notebook_display(tmp_path):
+    y = leaf(1.0) * 2
+    for name, start in {"a.svg": b"<?xml", "b.PNG": b"\x89PNG", "in/c.pdf": b"%PDF"}.items():
+        graph = tg.draw(y, tmp_path / name)
+        assert (tmp_path / name).read_bytes().startswith(start)
+    assert isinstance(graph, graphviz.Digraph)
+    assert "<svg" in graph.copy()._repr_mimebundle_()["image/svg+xml"]
+    assert graph.render(tmp_path / "d", format="svg", cleanup=True) == str(tmp_path / "d.svg")
+    graph.render(outfile=tmp_path / "e.png", cleanup=True)
+    assert (tmp_path / "e.png").read_bytes().startswith(b"\x89PNG")
+    assert {p.name for p in tmp_path.iterdir()} == {"a.svg", "b.PNG", "in", "d.svg", "e.png"}
+
+
+def test_needs_no_program_and_prints_nothing(tmp_path):
+    code = "import tinygrad_edu as tg; tg.draw(tg.Tensor(1.0, True) * 2, 'graph.png')"
+    environment = os.environ | {"PATH": str(tmp_path)}
+    run = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True
+    )
+    assert (run.returncode, run.stderr) == (0, b"")
+    assert (tmp_path / "graph.png").stat().st_size > 1000

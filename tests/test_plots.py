@@ -1,0 +1,150 @@
+import functools
+
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import LinearSVC
+
+import tinygrad_edu as tg
+from tinygrad_edu import nn
+from tinygrad_edu.models import LogisticRegression, NeuralNetwork
+
+matplotlib.use("Agg")
+X = np.array([[-2.0, -1], [-1, 1], [-1, -1], [1, 1], [1, -1], [2, 1]])
+Y = np.array([0, 0, 0, 1, 1, 1])
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def shaded_as_the_points(ax):
+    """Whether each point lies in a region of its own colour."""
+    regions = [c for c in ax.collections if getattr(c, "filled", False)]
+    return len(regions) > 1 and all(
+        region.get_paths()[0].contains_point(point)
+        == np.allclose(region.get_facecolor()[0][:3], points.get_facecolor()[0][:3])
+        for points in ax.collections
+        if not hasattr(points, "filled")
+        for point in points.get_offsets()
+        for region in regions
+    )
+
+
+def test_the_four_activations():
+    axes = tg.plot_activations()
+    assert axes.shape == (2, 2)
+    assert [ax.get_title() for ax in axes.flat] == ["Sigmoid", "Tanh", "ReLU", "Leaky ReLU"]
+    x = axes[0, 0].lines[0].get_xdata()
+    slopes = [0.25 / np.cosh(x / 2) ** 2, 1 / np.cosh(x) ** 2, x > 0, np.where(x > 0, 1, 0.01)]
+    for ax, slope in zip(axes.flat, slopes, strict=True):
+        np.testing.assert_allclose(ax.lines[1].get_ydata(), slope)
+
+
+def test_any_activation_on_given_axes():
+    _, axes = plt.subplots(1, 2)
+    leaky = functools.partial(tg.leaky_relu, alpha=0.2)
+    assert tg.plot_activations(leaky, {"sine": np.sin}, x=[-1, 0, 1], ax=axes) is axes
+    assert [ax.get_title() for ax in axes] == ["leaky_relu(alpha=0.2)", "sine"]
+    np.testing.assert_allclose(axes[1].lines[1].get_ydata(), np.cos([-1, 0, 1]))
+    with pytest.raises(ValueError, match="4 functions"):
+        tg.plot_activations(ax=axes)
+    with pytest.raises(ValueError, match="mixes elements"):
+        tg.plot_activations(tg.softmax)
+    with pytest.raises(TypeError, match="functions"):
+        tg.plot_activations("relu")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x[:, 0],
+        lambda x: tg.sigmoid(x[:, :1]),
+        lambda x: x @ np.array([[-1, 1], [0, 0]]),
+        lambda x: x[:, 0] > 0,
+    ],
+)
+@pytest.mark.parametrize("y", [Y, 2 * Y - 1, Y[:, None], np.eye(2)[Y], np.array(["no", "yes"])[Y]])
+def test_boundary_of_a_function(model, y):
+    assert shaded_as_the_points(tg.plot_decision_boundary(model, X, y))
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), KNeighborsClassifier(1), LinearSVC()])
+@pytest.mark.filterwarnings("error")
+def test_boundary_of_an_estimator(model):
+    frame, y = pd.DataFrame(X, columns=["width", "height"]), np.array(["yes", "no"])[Y]
+    _, ax = plt.subplots()
+    assert tg.plot_decision_boundary(model.fit(frame, y), frame, y, ax) is ax
+    assert shaded_as_the_points(ax)
+    assert (ax.get_xlabel(), legend(ax)) == ("width", ["no", "yes"])
+
+
+def test_boundary_of_the_network():
+    tg.manual_seed(0)
+    network = NeuralNetwork(2, 4, 1, 0.3, tg.sigmoid)
+    for _ in range(200):
+        network.train(X, Y[:, None])
+    assert shaded_as_the_points(tg.plot_decision_boundary(network, X, Y))
+
+
+def test_boundary_leaves_the_model_alone():
+    model = nn.Sequential(nn.BatchNorm1d(2), nn.Dropout().eval(), nn.Linear(2, 3))
+    before = model.state_dict()
+    tg.plot_decision_boundary(model, X + 5)
+    assert [module.training for module in model.modules()] == [True, True, False, True]
+    np.testing.assert_array_equal(model[0].running_mean, before["0.running_mean"])
+
+
+def test_boundary_refuses_bad_data():
+    with pytest.raises(ValueError, match=r"\(4, 3\)"):
+        tg.plot_decision_boundary(tg.tanh, np.ones((4, 3)))
+    with pytest.raises(ValueError, match="6 rows"):
+        tg.plot_decision_boundary(tg.tanh, X, Y[:4])
+    with pytest.raises(ValueError, match="NaN"):
+        tg.plot_decision_boundary(tg.tanh, X * np.nan)
+    assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize("holder", [list, np.array, pd.Series, tg.Tensor, iter])
+def test_one_loss_curve(holder):
+    ax = tg.plot_losses(holder([3.0, 2.0, 1.0]))
+    assert (ax.lines[0].get_ydata().tolist(), ax.get_yscale()) == ([3, 2, 1], "linear")
+
+
+def test_named_loss_curves():
+    ax = tg.plot_losses({"$a_$": [tg.Tensor(1.0, True), 1e-3], "_b": [1, 5, np.nan]})
+    assert ax.get_yscale() == "log"
+    assert legend(ax) == [r"\$a_\$", " _b", "nan at step 2"]
+    ax.figure.canvas.draw()
+    with pytest.raises(ValueError, match="empty"):
+        tg.plot_losses([])
+
+
+def test_gradients_by_layer():
+    model = nn.Sequential(nn.Linear(2, 3, bias=False), nn.Tanh(), nn.Linear(3, 1, bias=False))
+    loss = (model(X) ** 2).sum()
+    with pytest.raises(ValueError, match="backward"):
+        tg.plot_gradients(model)
+    loss.backward()
+    ax = tg.plot_gradients({"model": model, "loss": loss})
+    sizes = [np.abs(p.grad.numpy()).mean() for p in model.parameters()]
+    np.testing.assert_allclose([line.get_ydata() for line in ax.lines], [sizes, sizes])
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["0", "2"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_zero_gradient_is_written_out():
+    model = nn.Linear(2, 1)
+    (0 * model(X)).sum().backward()
+    ax = tg.plot_gradients(model)
+    ax.figure.canvas.draw()
+    assert {text.get_text() for text in ax.texts} == {"0"}
