@@ -1,1 +1,1 @@
-"""tinygrad_edu timed beside its peers. Run `python -m benchmarks --help` in the project's folder."""
+"""tinygrad_edu timed beside its peers: see `python -m benchmarks --help`."""

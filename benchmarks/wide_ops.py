@@ -100,7 +100,7 @@ def library(is_peer):
         return tg, tg.Tensor
     import torch
 
-    names = {**vars(torch.linalg), **vars(torch), **vars(torch.nn.functional)}
+    names = {**vars(torch), **vars(torch.linalg), **vars(torch.nn.functional)}
     names |= {"power": torch.pow, "copy": torch.clone, "sigmoid": torch.sigmoid, "tanh": torch.tanh}
     return SimpleNamespace(**names), torch.tensor
 

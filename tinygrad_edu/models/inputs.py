@@ -65,7 +65,9 @@ def _numbers(name: str, data: Any, dtype: Any) -> Array:
     if hasattr(data, "isna") and np.asarray(data.isna()).any():  # pandas has several kinds of gap
         data = data.to_numpy(object, na_value=np.nan)
     try:
-        return to_array(data.numpy() if isinstance(data, Tensor) else data).astype(dtype, copy=False)
+        return to_array(data.numpy() if isinstance(data, Tensor) else data).astype(
+            dtype, copy=False
+        )
     except (TypeError, ValueError) as error:
         raise type(error)(f"in {name}, {error}") from None
 
