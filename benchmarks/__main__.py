@@ -6,7 +6,7 @@ import platform
 import re
 from dataclasses import replace
 
-from . import footprint, problems, scalars, steps, tutorials, wide
+from . import footprint, problems, scalars, steps, tutorials, wide, workloads
 from .harness import Effort, race
 from .tables import Ratio, table
 
@@ -24,6 +24,12 @@ def compiled(options):
         Ratio("jit-numpy", ["eager"]),
     ]
     return _steps_table("A compiled training step (µs)", steps.COMPILED, ratios, options)
+
+
+def other_workloads(options):
+    figures = _race(workloads.CASES, workloads.CONTENDERS, options)
+    ratios = [Ratio("jit-numpy", ["eager"]), Ratio("jit-native", ["eager"])]
+    return table("Other compiled work (µs)", figures, ratios)
 
 
 def scalar_chains(options):
@@ -60,6 +66,7 @@ def everything(options):
 SUITES = {
     "eager": eager,
     "compiled": compiled,
+    "workloads": other_workloads,
     "scalars": scalar_chains,
     "import": importing,
     "memory": memory,

@@ -11,7 +11,7 @@ from ..calculus import grad
 from ..tensor import Tensor
 
 RUNAWAY = 1e30  # a loss that is past saving, yet a step or two short of overflowing
-LOOK_EVERY = 128  # calls of `train`
+LOOK_EVERY = 512  # calls of `train`
 DEAD_SAMPLES = 20  # in a row: a healthy ReLU network is silent on a sample now and then
 
 

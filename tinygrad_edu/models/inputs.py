@@ -48,11 +48,12 @@ def table(name: str, data: Any, width: int | None, dtype: Any, columns: Columns 
         array = _numbers(name, data, dtype)
         if columns is not None:
             array = _reordered(name, array, column_names(data, width), columns)
-    if array.ndim == 1 and len(array) == width:
-        array = array[None]
-    elif array.ndim != 2 or array.shape[1] != width:
+    # `train` comes here each step, and a sum of squares is the quickest way to notice a NaN.
+    if array.shape == (width,) and math.isfinite(array.dot(array)):
+        return array[None]
+    if array.ndim != 2 or array.shape[1] != width:
         array = _as_rows(name, array, width)
-    if not math.isfinite(np.vdot(array, array)):  # one quick call, as `train` comes here each step
+    if not math.isfinite(np.vdot(array, array)):
         _refuse_non_finite(name, array)
     return array
 
@@ -77,8 +78,8 @@ def _as_rows(name: str, array: Array, width: int | None) -> Array:
         return array.reshape(-1, 1)
     if array.ndim == 2 and width is None and array.shape[1]:
         return array
-    if array.shape == (width, 1):
-        return array.T  # one sample, as a column
+    if array.shape in ((width,), (width, 1)):
+        return array.reshape(1, -1)  # one sample
     if array.ndim > 2 or width is None:
         raise ValueError(
             f"{name} must have one row a sample and one or more columns, but has shape "

@@ -89,7 +89,8 @@ class NeuralNetwork(NetworkBase):
 
     def loss(self, inputs: Any, targets: Any) -> Tensor:
         """The loss, summed over the samples, with its graph: to draw, explain or check."""
-        return self._loss(*self._examples(inputs, targets))
+        x, y = self._examples(inputs, targets)
+        return self._loss(Tensor(x, name="inputs"), Tensor(y, name="targets"))
 
     def query(self, inputs: Any) -> np.ndarray[Any, Any]:
         """The outputs for a sample or a batch of rows, with one *column* a sample."""
