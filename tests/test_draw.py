@@ -179,10 +179,14 @@ def test_ten_layers_fit_a_page(depth):
     assert width() < 1500 < 3000 < width(wrap=False)
 
 
-def test_rows_run_from_top_to_bottom():
-    nodes = parts(tg.draw(mlp(10)[1], depth=1), "node")
-    tops = {texts(n)[0]: float(next(n.iter(f"{SVG}text")).get("y")) for n in nodes}
-    assert tops["0: Linear"] < tops["10: Linear"] < tops["18: Linear"]
+@pytest.mark.parametrize("depth", [None, 1])
+def test_rows_run_from_top_to_bottom(depth):
+    y = mlp(10)[1]
+    for _ in range(12):  # rows with no box in them
+        y = tg.sin(y)
+    nodes = parts(tg.draw(y, depth=depth), "node")
+    tops = {node.get("id"): float(t.get("y")) for node in nodes for t in node.iter(f"{SVG}text")}
+    assert tops["op0"] < tops["op10"] < tops["op18"] < tops["op32"]
 
 
 def test_a_long_chain_folds_its_middle():

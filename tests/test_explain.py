@@ -65,7 +65,7 @@ def test_a_zero_gradient_stays_zero():
 
 
 def test_lambdas_that_share_a_line():
-    op = tg.register_op("p", np.multiply, lambda g, o, a, b: g*b, lambda g, o, a, b: a  * g)  # fmt: skip
+    op = tg.register_op("p", np.dot, lambda g,o,a,b: g*b, lambda g,o,a,b: a  * g)  # fmt: skip
     assert rules(op, 2.0, 3.0) == ["g*b", "a  * g"]
     assert "b (input 2) = 3" in str(tg.explain(op(leaf(2.0), 3)))
 

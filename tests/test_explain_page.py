@@ -28,7 +28,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens a file offline, and afterwards checks that it loaded nothing else and raised nothing."""
+    """Opens a file offline, and then checks that it loaded nothing else and raised nothing."""
     page, problems = browser.new_page(offline=True), []
 
     def visit(path):

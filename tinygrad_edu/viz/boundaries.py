@@ -58,7 +58,7 @@ def plot_decision_boundary(
     first, second = getattr(X, "columns", ("feature 1", "feature 2"))
     ax.set(xlabel=as_typed(first), ylabel=as_typed(second))
     if known:
-        ax.legend(title="class")
+        ax.legend(title="class", framealpha=1)
     return ax
 
 

@@ -21,10 +21,10 @@ def number(x: Any, digits: int = 4) -> str:
 
 
 def is_small(array: Array) -> bool:
-    shape = np.shape(array)
+    shape: tuple[int, ...] = np.shape(array)
     if len(shape) == 2:
         return 0 < shape[0] <= MOST_ROWS and 0 < shape[1] <= MOST_COLUMNS
-    return len(shape) < 2 and np.size(array) <= MOST_IN_A_VECTOR
+    return len(shape) < 2 and int(np.size(array)) <= MOST_IN_A_VECTOR
 
 
 def in_full(array: Array) -> str:
@@ -65,7 +65,7 @@ def size_of(gradient: Array) -> float:
 
 def options_of(node: Any) -> list[str]:
     """An op's options as they would be typed, without those that are switched off."""
-    options = {}
+    options: dict[str, Any] = {}
     for name, option in node.options.items():
         options |= option._asdict() if hasattr(option, "_asdict") else {name: option}
     return [

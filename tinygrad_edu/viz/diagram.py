@@ -105,7 +105,8 @@ class Diagram:
         node = block.nodes[0]
         self._connect(block, [*zip(node.inputs, node.saved[1:], strict=True)])
         self._value(node, node.saved[0])
-        if block.calls and any(value.kind == "computed" for _, value in block.inputs):
+        in_simple_layer = block.calls and not block.calls[-1][0].children()
+        if in_simple_layer and any(value.kind == "computed" for _, value in block.inputs):
             for _, value in block.inputs:
                 if value.kind == "input" and value.name is None:
                     value.kind = "constant"  # the layer's own, such as a dropout mask

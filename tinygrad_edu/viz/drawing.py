@@ -3,7 +3,6 @@
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from ..checks.findings import Finding
 from ..graph import Node
@@ -88,6 +87,7 @@ class Drawing:
             edge_attr={"arrowsize": "0.6"},
         )
         self.graph.attr(fontname=_FONT, tooltip=" ")
+        self.graph.attr(nslimit="10")  # or a tangled graph could take minutes to straighten
 
         rows = into_rows(diagram, width_of) if wrap else [diagram.blocks]
         for row, blocks in enumerate(rows):
@@ -95,11 +95,16 @@ class Drawing:
                 for value in (*(value for _, value in block.inputs), *block.outputs):
                     if self.home.setdefault(value, row) != row:
                         self.links.setdefault(value, len(self.links) + 1)
-        self.drawn: set[Value] = set()
-        if len(rows) > 1:  # lay each row out alone, and stack them in order, flush left
-            self.graph.attr(pack="14", packmode="array_ict1")
-        for row, blocks in reversed([*enumerate(rows)]):  # Graphviz starts from the bottom
-            self._row(row, blocks)
+        self.maker = {value: block for block in diagram.blocks for value in block.outputs}
+        self.drawn: set[str] = set()
+        if len(rows) == 1:
+            self._row(self.graph, 0, rows[0])
+        else:  # lay out each row alone, in an invisible box, and stack them from the bottom
+            self.graph.attr(pack="10", packmode="array_ict1")
+            for row, blocks in reversed([*enumerate(rows)]):
+                box = Digraph(f"cluster_row{row}", graph_attr={"style": "invis", "margin": "2"})
+                self._row(box, row, blocks)
+                self.graph.subgraph(box)
 
         remarks = [f"{found.kind}: {found.message}" for found in findings[:_MOST_REMARKS]]
         if len(findings) > _MOST_REMARKS:
@@ -110,22 +115,13 @@ class Drawing:
         kinds = {value.kind for value in diagram.values}
         self.graph.attr(label=legend_label(kinds, self.scale, remarks), labeljust="l")
 
-    def _row(self, row: int, blocks: list[Block]) -> None:
-        self._boxes(self.graph, row, blocks, level=0)
-        arrived: set[Value] = set()
+    def _row(self, graph: Digraph, row: int, blocks: list[Block]) -> None:
+        self._boxes(graph, row, blocks, level=0)
         for block in blocks:
             for position, value in block.inputs:
-                tail = value.id
-                if self.home[value] != row:
-                    tail = f"{value.id}_row{row}"
-                    if value not in arrived:
-                        self._link(tail, value)
-                    arrived.add(value)
-                else:
-                    self._value(self.graph, value)
+                tail, role = self._source(graph, row, value), f"into-{block.id}"
                 head = f"{block.id}:p{position}:w" if has_ports(block) else block.id
-                role = f"into-{block.id}"
-                if _needs_gate(block, value):
+                if self._needs_gate(block, value, row):
                     gate = f"{block.id}_gate{position}"
                     self._edge(tail, gate, value, role, arrowhead="none", headclip="false")
                     self._edge(gate, head, value, role, tailclip="false")
@@ -135,23 +131,22 @@ class Drawing:
                 self._edge(block.id, value.id, value, f"from-{block.id}")
         for value in self.links:
             if self.home[value] == row:
-                self._link(f"{value.id}_onward", value)
+                self._link(graph, f"{value.id}_onward", value)
                 self._edge(value.id, f"{value.id}_onward", value, f"onward-{value.id}")
 
-    def _boxes(self, graph: Any, row: int, blocks: list[Block], level: int) -> None:
+    def _boxes(self, graph: Digraph, row: int, blocks: list[Block], level: int) -> None:
         """Draw the blocks of one layer, and a box for each layer inside it."""
         inner: defaultdict[int, list[Block]] = defaultdict(list)
         for block in blocks:
             if len(block.calls) > level:
                 inner[id(block.calls[level])].append(block)
                 continue
-            label = block_label(block, self.notes[block])
-            graph.node(block.id, label, id=block.id, tooltip=" ")
+            graph.node(block.id, block_label(block, self.notes[block]), id=block.id, tooltip=" ")
             for position, value in block.inputs:
-                if _needs_gate(block, value):
+                if self._needs_gate(block, value, row):
                     self._gate(graph, f"{block.id}_gate{position}", value, f"into-{block.id}")
-                elif value.kind in _KEPT_IN_BOXES and self.home[value] == row:
-                    self._value(graph, value)
+                elif value.kind in _KEPT_IN_BOXES or self.home[value] != row:
+                    self._source(graph, row, value)
             for value in block.outputs:
                 self._value(graph, value)
         for members in inner.values():
@@ -167,32 +162,44 @@ class Drawing:
             self._boxes(box, row, members, level + 1)
             graph.subgraph(box)
 
-    def _value(self, graph: Any, value: Value) -> None:
-        if value not in self.drawn:
-            self.drawn.add(value)
+    def _source(self, graph: Digraph, row: int, value: Value) -> str:
+        """The node from which a row takes a value. The first to ask decides which box it is in."""
+        if self.home[value] == row:
+            return self._value(graph, value)
+        return self._link(graph, f"{value.id}_row{row}", value)
+
+    def _value(self, graph: Digraph, value: Value) -> str:
+        if value.id not in self.drawn:
+            self.drawn.add(value.id)
             label = value_label(value, self.notes[value])
             graph.node(value.id, label, id=value.id, tooltip=value.kind)
+        return value.id
 
-    def _gate(self, graph: Any, name: str, value: Value, role: str) -> None:
+    def _needs_gate(self, block: Block, value: Value, row: int) -> bool:
+        if not holds_parameters(block) or value.kind in _KEPT_IN_BOXES or self.home[value] != row:
+            return False
+        made_in = self.maker[value].calls if value in self.maker else []
+        return not any(call is block.calls[-1] for call in made_in)
+
+    def _gate(self, graph: Digraph, name: str, value: Value, role: str) -> None:
         """Graphviz steers an edge around a box. A point on the edge, inside the box, lets it in."""
         style = {"penwidth": "1", "class": role} | self.scale.style(self.sizes.get(value))
         graph.node(name, "", shape="point", width="0.015", **style | {"style": "filled"})
 
-    def _link(self, name: str, value: Value) -> None:
+    def _link(self, graph: Digraph, name: str, value: Value) -> str:
         """A numbered tag that carries a value from one row to another."""
-        text = f"{self.links[value]}" + (f": {value.name}" if value.name else "")
-        shape = {"shape": "cds", "width": "0.4", "height": "0.4", "margin": "0.1,0", "color": GREY}
-        self.graph.node(name, plain_label(text), tooltip="joins two rows", **shape)
+        if name not in self.drawn:
+            self.drawn.add(name)
+            text = f"{self.links[value]}" + (f": {value.name}  " if value.name else "")
+            shape = {"shape": "cds", "width": "0.4", "height": "0.4", "margin": "0.1,0"}
+            graph.node(name, plain_label(text), tooltip="joins two rows", color=GREY, **shape)
+        return name
 
     def _edge(self, tail: str, head: str, value: Value, role: str, **attributes: str) -> None:
         attributes |= self.scale.style(self.sizes.get(value)) | {"class": role}
         if value.kind in ("computed", "output"):
             attributes["weight"] = "4"  # keeps the main path straight
         self.graph.edge(tail, head, **attributes)
-
-
-def _needs_gate(block: Block, value: Value) -> bool:
-    return holds_parameters(block) and value.kind not in _KEPT_IN_BOXES
 
 
 def _whole_model(diagram: Diagram) -> Call | None:

@@ -18,7 +18,12 @@ from .colors import BLUE, INK, ORANGE, VERMILION
 from .describing import option_text, size_of
 from .reading import Namer, ops_under
 
-_USUAL = {"Sigmoid": ops.sigmoid, "Tanh": ops.tanh, "ReLU": ops.relu, "Leaky ReLU": ops.leaky_relu}
+_USUAL: dict[str, Callable[..., Array]] = {
+    "Sigmoid": ops.sigmoid,
+    "Tanh": ops.tanh,
+    "ReLU": ops.relu,
+    "Leaky ReLU": ops.leaky_relu,
+}
 _MOST_TICKS = 24
 
 
@@ -28,6 +33,7 @@ def plot_activations(*functions: Any, x: Array = None, ax: Any = None) -> Any:
     Give functions of a Tensor, a list of them, or a dict from titles to functions. The default
     is sigmoid, tanh, ReLU and leaky ReLU, two by two.
     """
+    usual = not functions and x is None
     titled = _titled(functions) if functions else list(_USUAL.items())
     x = np.linspace(-5, 5, 401) if x is None else np.sort(value_of(x).astype(float), axis=None)
     curves = [(title, *_with_slope(title, function, x)) for title, function in titled]
@@ -48,7 +54,7 @@ def plot_activations(*functions: Any, x: Array = None, ax: Any = None) -> Any:
         panel.axhline(0, color=INK, linewidth=0.5, zorder=1)
         panel.axvline(0, color=INK, linewidth=0.5, zorder=1)
         panel.set(title=as_typed(title), xlabel="x", xlim=(x[0], x[-1]))
-        if not functions:
+        if usual:
             panel.set_ylim(-2, 2)
         panel.grid(alpha=0.3)
         panel.legend()
@@ -56,7 +62,7 @@ def plot_activations(*functions: Any, x: Array = None, ax: Any = None) -> Any:
 
 
 def _titled(functions: Iterable[Any]) -> list[tuple[str, Callable[..., Array]]]:
-    titled = []
+    titled: list[tuple[str, Callable[..., Array]]] = []
     for item in functions:
         if isinstance(item, Mapping):
             titled += item.items()

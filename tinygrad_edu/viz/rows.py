@@ -34,7 +34,7 @@ def into_rows(diagram: Diagram, width_of: Callable[[Block], float]) -> list[list
 
 def _break_costs(column: dict[Block, int], count: int) -> list[float]:
     """What it costs to start a new row at each column."""
-    spans: dict[Value | int, list[int]] = {}
+    spans: dict[object, list[int]] = {}  # the columns of each value and each box
     for block, at in column.items():
         for key in (*block.outputs, *(v for _, v in block.inputs), *map(id, block.calls)):
             spans.setdefault(key, []).append(at)

@@ -47,6 +47,7 @@ def rule_of(node: Any, position: int, grad: Array) -> tuple[str, list[str]]:
     places = ["the output", *(f"input {n + 1}" for n in range(len(node.inputs)))]
     after_grad = [*bound.arguments][len(arguments) - len(node.saved) :]
     place_of = {} if node.op.variadic else dict(zip(after_grad, places, strict=False))
+    place_of.pop("output", None)
     used = set(re.findall(r"\w+", text)) - {"grad"}
     return text, [
         f"{name}{f' ({place_of[name]})' if name in place_of else ''} = {option_text(meaning)}"
@@ -71,17 +72,15 @@ def _source(code: CodeType, filename: str) -> str | None:
     except SyntaxError:
         return None
     # Several lambdas can share a line: ours is the innermost that holds all of the instructions.
-    found = [f for f in ast.walk(tree) if _defines(f, code)]
+    found: list[Any] = [part for part in ast.walk(tree) if _defines(part, code)]
     if not found or not set(code.co_names) <= set(re.findall(r"\w+", ast.unparse(found[-1]))):
-        # There is no such file, or it was edited after the rule was defined.
-        return None
-    body = found[-1].body  # type: ignore[attr-defined]
+        return None  # there is no such file, or it was edited after the rule was defined
+    body = found[-1].body
     if isinstance(body, list):
-        body = body[1:] if ast.get_docstring(found[-1]) and body[1:] else body  # type: ignore[arg-type]
+        body = body[1:] if ast.get_docstring(found[-1]) and body[1:] else body
         if len(body) > 1 or not isinstance(body[0], ast.Return):
-            return textwrap.dedent(
-                "\n".join(source.split("\n")[body[0].lineno - 1 : body[-1].end_lineno])
-            )
+            lines = source.split("\n")[body[0].lineno - 1 : body[-1].end_lineno]
+            return textwrap.dedent("\n".join(lines))
         body = body[0].value
     typed = ast.get_source_segment(source, body) or ""
     return ast.unparse(body) if "\n" in typed else typed
@@ -91,10 +90,9 @@ def _defines(tree: ast.AST, code: CodeType) -> bool:
     if isinstance(tree, ast.FunctionDef):
         first = min(part.lineno for part in (tree, *tree.decorator_list))
         return (tree.name, first) == (code.co_name, code.co_firstlineno)
-    if not isinstance(tree, ast.Lambda) or ("<lambda>", tree.lineno) != (
-        code.co_name,
-        code.co_firstlineno,
-    ):
+    if not isinstance(tree, ast.Lambda):
+        return False
+    if (code.co_name, code.co_firstlineno) != ("<lambda>", tree.lineno):
         return False
     start, end = (tree.lineno, tree.col_offset), (tree.end_lineno or 0, tree.end_col_offset or 0)
     spans = [
