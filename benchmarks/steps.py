@@ -133,11 +133,17 @@ def torch_compile(problem):
     import torch
 
     torch.compiler.reset()
+    return [with_torch_threads(n, _torch_compiled_job(problem)) for n in torch_thread_counts()]
+
+
+def _torch_compiled_job(problem):
+    import torch
+
     model, loss_function, optimizer = _torch_parts(problem, fused=True)
     # The forward and backward passes are compiled. The fused update is one kernel already.
     loss = torch.compile(lambda x, y: loss_function(model(x), y), dynamic=False)
     step = training_step(lambda x: x, loss, optimizer)
-    return [repeated(step, *map(torch.from_numpy, problem.data()), summary=item)]
+    return repeated(step, *map(torch.from_numpy, problem.data()), summary=item)
 
 
 # autograd and JAX: pure functions of a state
