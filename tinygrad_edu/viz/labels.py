@@ -40,13 +40,14 @@ def block_label(block: Block, notes: Sequence[str]) -> str:
     lines = [_text(block.title, bold=True, size=13)]
     lines += [_text(detail, size=11) for detail in block.details]
     body = "<br/>".join(lines)
+    padding = max(5, len(block.title) // 3)  # a browser may set text a little wider than Graphviz
     if not has_ports(block):
-        rows = [_row(_cell(body, colspan=2, cellpadding=5))]
+        rows = [_row(_cell(body, colspan=2, cellpadding=padding))]
     else:
         rows = [
             _row(
                 _cell(_text(f" {_letter(position)}", GREY, size=11), port=f"p{position}"),
-                *[_cell(body, rowspan=len(block.inputs), cellpadding=5)] * (position == 0),
+                *[_cell(body, rowspan=len(block.inputs), cellpadding=padding)] * (position == 0),
             )
             for position, _ in block.inputs
         ]

@@ -88,7 +88,7 @@ def _source(code: CodeType, filename: str) -> str | None:
 
 def _defines(tree: ast.AST, code: CodeType) -> bool:
     if isinstance(tree, ast.FunctionDef):
-        first = min(part.lineno for part in (tree, *tree.decorator_list))
+        first = min([tree.lineno, *(decorator.lineno for decorator in tree.decorator_list)])
         return (tree.name, first) == (code.co_name, code.co_firstlineno)
     if not isinstance(tree, ast.Lambda):
         return False
