@@ -13,7 +13,9 @@ from .calculus import vjp as vjp
 from .graph import Op as Op
 from .mode import no_grad as no_grad
 from .ops import *  # noqa: F403
+from .randomness import get_rng_state as get_rng_state
 from .randomness import manual_seed as manual_seed
+from .randomness import set_rng_state as set_rng_state
 from .registry import register_op as register_op
 from .registry import registered_ops as registered_ops
 from .tensor import Tensor as Tensor

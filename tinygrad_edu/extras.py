@@ -8,6 +8,7 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError:
+        package = module.partition(".")[0]
         raise ModuleNotFoundError(
-            f'This needs {module.partition(".")[0]}: in the tinygrad_edu folder, run pip install ".[{extra}]"'
+            f'This needs {package}: in the tinygrad_edu folder, run pip install ".[{extra}]"'
         ) from None
