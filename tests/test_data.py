@@ -109,3 +109,15 @@ def test_private_streams_meet_neither_each_other_nor_the_shared_one():
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(draw, range(4))) == list(map(draw, range(4)))
     assert randomness.get_rng_state().tolist() == before
+
+
+def test_text_labels_stay_with_their_rows():
+    names = ["a", "b", "c"]
+    for labels in (names, tuple(names), pd.Series(names, index=[2, 0, 1]), pd.Categorical(names)):
+        rows, shuffled = next(iter(batches([0, 1, 2], labels, seed=1)))
+        assert [*shuffled] == [names[row] for row in rows]
+
+
+def test_arrays_in_one_tuple_are_not_taken_for_two_rows():
+    with pytest.raises(TypeError, match=r"batches\(x, y\)"):
+        batches((np.arange(5), np.arange(5)))

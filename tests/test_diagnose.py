@@ -228,3 +228,58 @@ def test_detect_anomaly_lets_masks_and_zero_gradients_through():
     with tg.detect_anomaly():
         (tg.softmax(x + MASK).sum() + tg.where(x > 0, x**0.5, 0).sum()).backward()
     assert x.grad.numpy() == pytest.approx([0, 0.5, 0.25])
+
+
+def test_a_capped_relu_is_a_rectifier():
+    for seed in range(5):
+        model = mlp([8, 32, 32, 32, 2], lambda: lambda z: tg.clip(z, 0, 6), seed)
+        assert found(nn.cross_entropy(model(X), LABELS)) == []
+    model[0].bias.assign(model[0].bias - 50)
+    assert found(nn.cross_entropy(model(X), LABELS)) == [("dead", "clip")]
+
+
+@pytest.mark.parametrize("samples", [1, 8])
+def test_nearly_all_dead_on_a_small_batch(samples):
+    for seed in range(20):
+        model = mlp([8, 20, 100, 2], nn.ReLU, seed)
+        assert found(nn.cross_entropy(model(X[:samples]), LABELS[:samples])) == []
+    model[2].bias.assign([-50] * 95 + [50] * 5)
+    (finding,) = tg.diagnose(model(X[:samples]).sum())
+    assert (finding.kind, finding.value) == ("dead", 0.95)
+
+
+def test_a_cross_entropy_by_hand_is_stuck_only_where_it_is_wrong():
+    def loss(z):
+        p = tg.clip(tg.sigmoid(z), 1e-12, 1 - 1e-12).reshape(-1)
+        return -(LABELS * np.log(p) + (1 - LABELS) * np.log(1 - p)).mean()
+
+    margins = 100.0 * (2 * LABELS[:, None] - 1)
+    assert found(loss(margins @ leaf([[1.0]]))) == []
+    assert found(loss(margins @ leaf([[-1.0]]))) == [("saturated", "sigmoid")]
+
+
+@pytest.mark.parametrize(
+    ("factor", "kinds"), [(0.5, ["vanishing"]), (1.01, []), (2, ["exploding"])]
+)
+def test_a_long_product(factor, kinds):
+    h = leaf(1.0)
+    for _ in range(40):
+        h = factor * h
+    assert [kind for kind, _ in found(h)] == kinds
+
+
+def test_anomalies_name_a_nan_in_an_image_and_see_past_a_mask():
+    images = normal(2, 1, 4, 4)
+    images[1, 0, 2, 2] = np.nan
+    with pytest.raises(tg.AnomalyError, match="was there before"), tg.detect_anomaly():
+        nn.Conv2d(1, 1, 3, padding=1)(images)
+    with pytest.raises(tg.AnomalyError, match="log gave -inf"), tg.detect_anomaly():
+        tg.log(leaf([np.inf, 0.0]))
+
+
+def test_a_lone_neuron_and_a_narrow_layer():
+    assert found(tg.relu(leaf(2.0) * 3 - 10)) == [("dead", "relu")]
+    assert found(tg.relu(leaf(2.0) * 3 - 1)) == []
+    model = mlp([8, 4, 2], nn.ReLU)
+    model[0].bias.assign([-50, -50, -50, 0])
+    assert found(nn.cross_entropy(model(X), LABELS)) == [("dead", "relu")]

@@ -74,7 +74,7 @@ def test_a_large_tensor_is_summarised():
     w = leaf(np.r_[np.linspace(-2, 5, 998), np.nan, np.inf], "w")
     w.sum().backward()
     shown = card(tg.draw(w.sum()), "w")
-    assert shown[2:] == ["(1000,)", "value", "1 nan", "1 inf", "-2 to 5", "grad", "all 1"]
+    assert shown[2:] == ["(1000,)", "value", "1 × nan", "1 × inf", "-2 to 5", "grad", "all 1"]
 
 
 def test_operand_order_and_repeated_operands():
@@ -277,3 +277,14 @@ def test_needs_no_program_and_prints_nothing(tmp_path):
     )
     assert (run.returncode, run.stderr) == (0, b"")
     assert (tmp_path / "graph.png").stat().st_size > 1000
+
+
+def test_a_window_in_the_layers_words_and_a_mask_with_its_sign():
+    shown = texts(tg.draw(nn.Conv2d(1, 1, 3, padding=1)(np.ones((1, 1, 4, 4))) - np.inf))
+    assert {"kernel_size=(3, 3)", "padding=(1, 1)", "16 × -inf"} <= set(shown)
+    assert not any(text.startswith(("stride", "dilation")) for text in shown)
+
+
+def test_one_finding_needs_no_list():
+    loss = tg.relu(leaf([-1.0, -2.0])).sum()
+    assert "dead" in texts(tg.draw(loss, findings=tg.diagnose(loss)[0]))

@@ -153,3 +153,10 @@ def test_save_refuses_another_format(tmp_path):
     with pytest.raises(ValueError, match=r"\.html"):
         tg.explain(leaf(1.0) * 2).save(tmp_path / "steps.png")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_built_in_rule_shows_the_case_that_applies():
+    matrix = np.ones((2, 2))
+    assert rules(tg.matmul, matrix, matrix) == ["grad @ b.T", "a.T @ grad"]
+    assert rules(tg.matmul, [1.0, 2.0], [3.0, 4.0]) == ["grad * b", "grad * a"]
+    assert rules(tg.mean, matrix) == ["broadcast_to(grad / 4, shape=(2, 2))"]

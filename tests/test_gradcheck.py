@@ -284,3 +284,31 @@ def test_the_tutorials_hidden_layer_update_is_caught(capsys):
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / "check_tutorial_gradient.py"))
     tutorial, corrected = capsys.readouterr().out.split("\n\n")
     assert "gradient for input 0 is wrong" in tutorial and "passed" in corrected
+
+
+@pytest.mark.parametrize("inputs", [(2.0, 3), (2, 3), ([1, 2], [3, 4]), ((2.0, 3.0),)])
+def test_integers_and_tuples_hide_no_fault(inputs):
+    wrong = tg.register_op("wrong", np.square, lambda grad, output, x: grad * x)
+    assert tg.gradcheck(lambda a, b: a * b**2, *inputs).elements
+    with pytest.raises(tg.GradientError) as caught:
+        tg.gradcheck(lambda a, b: a * wrong(b), *inputs)
+    assert caught.value.op == "wrong"
+
+
+def test_integers_as_indices_counts_exponents_and_labels():
+    scored = tg.register_op(
+        "scored", np.multiply, lambda g, out, x, label: g * label, lambda g, out, x, label: 0 * g
+    )
+    for f in (lambda x, n: x[n], lambda x, n: sum(x for _ in range(n)), tg.power, scored):
+        assert tg.gradcheck(f, [-1.0, 0.0, 2.0], 2).elements == 3
+
+
+@pytest.mark.parametrize("x", [0.2, 0.5, 0.7, 1.0, 2.0, 3.0])
+def test_a_forward_that_rounds_to_float32(x):
+    def rounded(factor):
+        rule = lambda grad, output, x: factor * grad * np.cos(x)  # noqa: E731
+        return tg.register_op("rounded", lambda x: np.sin(x).astype(np.float32), rule)
+
+    assert tg.gradcheck(rounded(1), x).ops == ["rounded"]
+    with pytest.raises(tg.GradientError):
+        tg.gradcheck(rounded(1.01), x)

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import randomness
 from .arrays import Array
-from .graph import arraylike
+from .graph import Node, arraylike
 
 Item = TypeVar("Item")
 
@@ -32,8 +32,12 @@ def batches(
     """
     if not isinstance(batch_size, int | np.integer) or batch_size < 1:
         raise ValueError(f"batch_size must be a whole number, at least 1, but is {batch_size!r}")
-    # Arrays stay as they are, so that a memory-mapped file is only read a batch at a time.
-    columns = [a if type(a) in (np.ndarray, np.memmap) else arraylike(a) for a in arrays]
+    if len(arrays) == 1 and isinstance(arrays[0], tuple) and any(map(np.ndim, arrays[0])):
+        raise TypeError(
+            "batches found one tuple, which may be the arrays or the rows: "
+            "write batches(x, y) for arrays, or pass the rows as a list"
+        )
+    columns = [*map(_column, arrays)]
     shapes = [column.shape for column in columns]
     if () in shapes:
         raise TypeError("batches expected arrays, but found a number: write batch_size=...")
@@ -47,6 +51,15 @@ def batches(
     if seed is not None and not isinstance(seed, int | np.integer):
         raise TypeError(f"seed must be a whole number or None, but is {seed!r}")
     return Batches(columns, int(batch_size), shuffle, drop_last, seed)
+
+
+def _column(data: Any) -> Array:
+    if type(data) in (np.ndarray, np.memmap):
+        return data  # as it is, so that a memory-mapped file is only read a batch at a time
+    is_flat = isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1
+    if is_flat and not isinstance(data, Node) and isinstance(next(iter(data), None), str):
+        return np.asarray(data)  # labels or file names
+    return arraylike(data)
 
 
 class Batches:

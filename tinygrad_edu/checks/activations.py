@@ -150,7 +150,10 @@ def _judged(source: Tensor, steps: list[Any]) -> Activation | None:
         return None
     ones = np.ones(end.shape, end.dtype)[()]
     local = np.abs(_slopes_along(source, steps, ones)) / steepest
-    return Activation(source, end, steps, flat_sides == 2, local)
+    # A capped ReLU is off for half of its inputs by design, which is no saturation.
+    left, right = slopes[np.searchsorted(_GRID, [-0.1, 0.1])]
+    is_rectifier = flat_sides == 1 or left == 0 < right
+    return Activation(source, end, steps, not is_rectifier, local)
 
 
 def _slopes_along(source: Tensor, steps: list[Any], ones: Array) -> Array:

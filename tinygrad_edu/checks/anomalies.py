@@ -1,5 +1,6 @@
 """`detect_anomaly`: stop at the line where a NaN or an infinity is born."""
 
+import functools
 import linecache
 import sys
 import traceback
@@ -16,6 +17,8 @@ from ..graph import Op, next_serial, value_of
 from ..mode import thread, using
 from ..tensor import Tensor
 from .nonfinite import backward_birth, describe_birth, fix_for
+
+_BLOWS_UP = ("log", "log1p", "exp", "expm1", "divide", "reciprocal", "power")
 
 
 class AnomalyError(FloatingPointError):
@@ -57,7 +60,9 @@ class _Guard:
         if not isinstance(output, np.ndarray | np.generic) or np.isfinite(output).all():
             return output
         was_given = any(np.isinf(value).any() for value in values)
-        bad = np.isnan(output) if was_given else ~np.isfinite(output)
+        if was_given and op.name in _BLOWS_UP:  # elementwise, so a mask excuses its own place only
+            was_given = functools.reduce(np.logical_or, map(np.isinf, values))
+        bad = np.where(was_given, np.isnan(output), ~np.isfinite(output))
         if bad.any() and not _in_backward():
             message, causes = describe_birth(op.name, output, values, bad)
             raise AnomalyError(f"{message}. Fix: {fix_for(op.name, causes)}.", op.name, *line)

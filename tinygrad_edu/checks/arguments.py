@@ -21,6 +21,7 @@ class Arguments:
         self._inputs, self._leaves = inputs, leaves(inputs)
         self._as_arrays: set[int] = set()  # a hand-written gradient's function may be plain NumPy
         self._chosen: list[int] = []
+        self.integers: list[int] = []  # the slots of those that are held fixed
         self._wrt_keys = list(wrt) if isinstance(wrt, Mapping) else None
         self.notes: list[str] = []
         self.names = self._choose_inputs(keep_arrays) if wrt is None else _named(wrt)
@@ -61,15 +62,23 @@ class Arguments:
                 leaf = self._leaves[slot] = Tensor(leaf, dtype=np.float64)
             names[leaf] = name or labels[slot]
         self._chosen = chosen
+        self.integers = [s for s, kind in kinds.items() if kind in "iu" and s not in chosen]
         return names
 
-    def current(self) -> tuple[Any, ...]:
+    def current(self, changes: Mapping[int, Tensor] | None = None) -> tuple[Any, ...]:
         """Arrays are copies, so that a function which writes to them changes nothing."""
         fresh = [
             np.array(leaf)[()] if slot in self._as_arrays or isinstance(leaf, np.ndarray) else leaf
             for slot, leaf in enumerate(self._leaves)
         ]
+        for slot, leaf in (changes or {}).items():
+            fresh[slot] = leaf
         return tuple(rebuilt(self._inputs, fresh))
+
+    def with_floats_at(self, slot: int) -> tuple[tuple[Any, ...], Tensor]:
+        """The arguments with a variable in place of some integers, and that variable."""
+        variable = Tensor(self._leaves[slot], requires_grad=True, dtype=np.float64)
+        return self.current({slot: variable}), variable
 
     def gradients_from(self, gradient: Any) -> list[Array]:
         """One array for each variable, out of whatever the hand-written gradient gives."""

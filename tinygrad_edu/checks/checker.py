@@ -12,15 +12,7 @@ from ..tensor import Tensor
 from ..trees import leaves
 from .calls import Call, Partial
 from .comparison import TOLERANCE, Comparison, Mismatch
-from .reading import (
-    at_element,
-    constants_of,
-    history,
-    index_of,
-    located,
-    name_of,
-    sources_of,
-)
+from .reading import at_element, constants_of, history, index_of, located, name_of, sources_of
 from .reports import GradientError, Report, hint_for
 from .sandbox import Sandbox
 
@@ -44,6 +36,19 @@ class Checker:
                 call = Call(
                     call.sandbox, _differentiated(call.function, [*call.values]), call.values
                 )
+
+    def check_rules_behind(self, integers: Tensor, function: Callable[[], Any], call: Call) -> None:
+        """Integers may be plain numbers, as in f(2.0, 3), and then their rules count too."""
+        try:
+            call = Call(call.sandbox, function, call.values | {integers: value_of(integers)})
+        except Exception:  # whatever it raises, it needs them as indices or counts
+            return
+        for node in _affected(call, [integers]):
+            try:
+                self._check_rules(call.sandbox, node)
+            except GradientError as error:  # labels may have no rule, or a rule of 0
+                if error.analytic and np.isfinite(error.analytic):
+                    raise
 
     def _check_rules(self, sandbox: Sandbox, node: Tensor) -> None:
         """On its own, an op's fault cannot hide behind a larger term, nor be blamed on another."""
@@ -123,9 +128,9 @@ class Checker:
         return claim, found
 
 
-def _affected(call: Call) -> list[Tensor]:
-    """The nodes that lie between the call's variables and its outputs."""
-    reached, nodes = set(call.values), []
+def _affected(call: Call, variables: list[Tensor] | None = None) -> list[Tensor]:
+    """The nodes that lie between the call's variables, or some of them, and its outputs."""
+    reached, nodes = set(variables or call.values), []
     for node in history(call.outputs):
         if not reached.isdisjoint(sources_of(node)):
             reached.add(node)
@@ -198,7 +203,7 @@ def _error(
     digits = 7 if worst.size > 1e-6 * abs(worst.numeric) else 14
     message = (
         f"{subject} is wrong{place}\n"
-        f"  it gives:           {worst.analytic:.{digits}g}\n"
+        f"  it gives:           {worst.analytic + 0.0:.{digits}g}\n"
         f"  finite differences: {worst.numeric:.{digits}g}"
     )
     numbers = {"analytic": worst.analytic, "numeric": worst.numeric}

@@ -1,6 +1,8 @@
 """`gradcheck`: sets a function up to be checked, and reports on it."""
 
+import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,7 @@ from .arguments import Arguments
 from .calls import Call
 from .checker import Checker
 from .nonfinite import born_forward
-from .reading import (
-    history,
-    outermost_module,
-    sources_of,
-)
+from .reading import history, outermost_module, sources_of
 from .reports import GradientError, Report
 from .sandbox import Sandbox
 
@@ -42,7 +40,7 @@ def gradcheck(
         raise ValueError(
             "gradient= is a first derivative: for the second, pass it to gradcheck as f"
         )
-    arguments = Arguments(inputs, wrt, keep_arrays=gradient is not None)
+    arguments = Arguments(_unpacked(f, inputs), wrt, keep_arrays=gradient is not None)
     with Sandbox().entered() as sandbox:
         sandbox.borrow(*arguments.names)
         for variable in arguments.names:
@@ -56,6 +54,9 @@ def gradcheck(
         checker = Checker(report, names, can_move=gradient is None or callable(gradient))
         if by_hand is None:
             checker.check_graph(call, order)
+            for slot in arguments.integers:
+                as_floats, variable = arguments.with_floats_at(slot)
+                checker.check_rules_behind(variable, partial(f, *as_floats), call)
             if wrt is not None:
                 report.notes += _unused(call, names)
         else:
@@ -63,6 +64,16 @@ def gradcheck(
         if sandbox.has_used(randomness.key):
             report.notes.append("the function is random: checked with one draw held fixed")
     return report
+
+
+def _unpacked(f: Callable[..., Any], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """PyTorch's spelling, gradcheck(f, (a, b)), where `f` cannot take the tuple as it is."""
+    if len(inputs) == 1 and isinstance(inputs[0], tuple) and inspect.isfunction(f):
+        try:
+            inspect.signature(f).bind(*inputs)
+        except TypeError:
+            return inputs[0]
+    return inputs
 
 
 def _require_checkable(call: Call) -> None:

@@ -12,7 +12,7 @@ from .reading import located, name_of, norm, sources_of
 
 # The first layer's gradient over the last one's. Ten ReLU layers, freshly initialised, give 3e-4.
 _VANISHING, _EXPLODING = 3e-5, 1e3
-_FEWEST_LAYERS = 4
+_FEWEST_LAYERS, _FEWEST_PRODUCTS = 4, 16
 _STEEP_FALL = 0.2  # the factor a layer that sigmoids give, which is too small from five layers on
 _FIXES = {
     "vanishing": "use ReLU with He initialisation, residual connections or normalisation",
@@ -41,6 +41,9 @@ def uneven_gradients(
     chain = _deepest_chain(nodes, gradients, is_layer)
     if len(chain) < _FEWEST_LAYERS:  # activations alone can make a deep chain
         chain = _deepest_chain(nodes, gradients, activations.__contains__)
+    if len(chain) < _FEWEST_LAYERS:  # and so can one product after another, as in h = 3 * h
+        products = _deepest_chain(nodes, gradients, lambda node: name_of(node) == "multiply")
+        chain = products if len(products) >= _FEWEST_PRODUCTS else []
     # An exact zero comes from dead units, or from weights that start at zero on purpose.
     sizes = {node: size for node in chain if 0 < (size := norm(gradients[node])) < np.inf}
     if len(sizes) < _FEWEST_LAYERS:

@@ -16,6 +16,8 @@ from .reading import at_element, history, index_of, located, name_of, sent_back
 _OVERFLOW = "scale the inputs, lower the learning rate or clip the gradients"
 _POSITIVE = "keep the input above 0, for example with tg.clip(x, 1e-12, None)"
 _DIVISOR = "keep the divisor away from 0, for example by adding 1e-12"
+_MIXING = {"matmul", "linear", "conv2d", "einsum", "solve", "cumsum", "center"}
+_MIXING |= {"softmax", "log_softmax", "transpose", "getitem"}
 _FIXES = {
     "log": f"{_POSITIVE}; for probabilities use log_softmax or a loss that takes logits",
     "log1p": "keep the input above -1",
@@ -152,7 +154,7 @@ def describe_birth(
     index = index_of(np.argmax(bad), bad.shape)
     causes = []
     for value in map(np.asarray, inputs):
-        if _broadcasts(value.shape, bad.shape) and op.split()[0] not in ("matmul", "linear"):
+        if _broadcasts(value.shape, bad.shape) and op.split()[0] not in _MIXING:
             causes.append(float(np.broadcast_to(value, bad.shape)[index]))
         elif value.size:  # the op mixes elements, so name the most extreme one
             causes.append(float(value.flat[np.argmax(np.abs(value))]))

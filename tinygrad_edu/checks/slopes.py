@@ -35,15 +35,19 @@ class Slopes(NamedTuple):
 
 class _Fit:
     def __init__(self, along: Callable[[float], Array], center: Array, step: float) -> None:
-        rises = np.array([along(t * step) if t else center for t in _OFFSETS]) - center
+        samples = np.array([along(t * step) if t else center for t in _OFFSETS])
+        rises = samples - center
         heights = np.abs(rises).max(axis=0)
         self.step, self.defined, self.flat = step, np.isfinite(heights), heights == 0
         rises[:, ~self.defined] = 0
         self.slope = _FIT[1] @ rises / step
         self.jump = (rises[-1] + rises[0]) / step
         self.residual = np.abs(_LEFT_OVER @ rises).max(axis=0)
+        # A user's forward may round to float32, whatever it is given.
+        is_single = ~self.flat & (samples == samples.astype(np.float32)).all(axis=0)
+        epsilon = np.where(is_single, np.finfo(np.float32).eps.item(), EPSILON)
         # A function that does not move at all may have lost its change in a sum such as 1 + tiny.
-        self.rounding = EPSILON * (np.abs(center) + heights + self.flat) + TINY
+        self.rounding = epsilon * (np.abs(center) + heights + self.flat) + TINY
         error = (_SAFETY * self.residual + 8 * self.rounding) / step
         self.error = np.where(self.defined, error, np.inf)
         # Samples that look like no curve may have stepped over a pole or a whole wave.
@@ -68,7 +72,7 @@ def measure(along: Callable[[float], Array], center: Array, reach: float, wanted
         return wanted & (error > _GOOD_ENOUGH * np.abs(slope))
 
     # Smaller steps get away from curvature, nearby kinks and the edge of the domain.
-    last, going = first, np.ones(center.shape, bool)
+    last, going, wild = first, np.ones(center.shape, bool), first.wild
     for _ in range(_SMALLER_STEPS):
         going &= rough() & (~last.defined | (last.residual > 10 * _STEP_RATIO * last.rounding))
         if not going.any():
@@ -76,9 +80,10 @@ def measure(along: Callable[[float], Array], center: Array, reach: float, wanted
         fit = _Fit(along, center, last.step / _STEP_RATIO)
         # Noise leaves as much over as before, a kink 1 / ratio of it, and a curve far less.
         shrinkage = fit.residual * _STEP_RATIO / last.residual
-        going &= ~last.defined | (~fit.flat & (last.wild | (shrinkage < 5)))
-        going &= last.wild | (np.abs(fit.slope - slope) <= error)  # else rounding ate a term
-        adopt(fit, going & (last.wild | (fit.error < error)))
+        going &= ~last.defined | (~fit.flat & (wild | (shrinkage < 5)))
+        going &= wild | (np.abs(fit.slope - slope) <= error)  # else rounding ate a term
+        adopt(fit, going & (wild | (fit.error < error)))
+        wild = fit.wild & (wild | ~last.defined)  # after a smooth fit, a wild one is only noise
         kinked = going & last.defined & (np.abs(shrinkage - 1) < 0.02)
         kinked &= np.abs(fit.jump - last.jump) < 0.05 * np.abs(fit.jump)
         jump[kinked] = fit.jump[kinked]

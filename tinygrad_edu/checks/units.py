@@ -15,7 +15,7 @@ from .layers import is_layer, is_weight
 from .reading import constants_of, located, name_of, sources_of
 
 _DEAD_SLOPE, _SATURATED_SLOPE = 1e-4, 0.01  # as shares of the steepest slope
-_DEAD_SHARE, _SATURATED_SHARE = 0.5, 0.5
+_DEAD_SHARE, _SATURATED_SHARE, _NEARLY_ALL = 0.5, 0.5, 0.9
 _ENOUGH_SAMPLES = 16  # with fewer, a unit may be off by chance
 
 _FIXES = {
@@ -47,7 +47,7 @@ def stuck_units(activations: list[Activation], nodes: list[Tensor]) -> Iterator[
             if is_prediction and (target := _target(end, users)) is not None:
                 finding = _stuck_output(activation, target)
             if not activation.saturates:
-                finding = finding or _dead(activation)
+                finding = finding or _dead(activation, is_alone=len(activations) == 1)
             elif not is_prediction:
                 finding = _saturated(activation)
         if finding:
@@ -90,21 +90,25 @@ def _saturated(activation: Activation) -> Finding | None:
     return _finding("saturated", activation, share, facts)
 
 
-def _dead(activation: Activation) -> Finding | None:
+def _dead(activation: Activation, is_alone: bool) -> Finding | None:
     off = np.atleast_1d(activation.slopes < _DEAD_SLOPE)
     off = np.moveaxis(off, _unit_axis(activation.source), -1)
     off = off.reshape(-1, off.shape[-1])
     samples, units = off.shape
     dead, always_on = int(off.all(axis=0).sum()), int((~off).all(axis=0).sum())
     if dead == units:
-        is_sick = off.size >= 8 or activation.source.op is None
+        # In a network built from scalars, each unit is an activation, and half of them are off.
+        is_sick = off.size >= 6 or is_alone or activation.source.op is None
     else:
         # Where the samples are much alike, as deep in a fresh network, chance leaves as many units
         # always on as always off.
         beyond_chance = dead - always_on > 3 * math.sqrt(dead + always_on) or not always_on
         is_sick = samples >= _ENOUGH_SAMPLES and dead >= _DEAD_SHARE * units and beyond_chance
-        is_sick = is_sick and dead >= 6
-    facts = f"{dead} of {units} units pass no gradient for any of the {samples:,} sample(s)"
+        is_sick = is_sick and dead >= min(6, 0.75 * units)
+        # Chance switches off half of the units for one sample, but hardly nine in ten.
+        is_sick |= dead >= _NEARLY_ALL * units and 2 * dead - units > 4 * math.sqrt(units)
+    facts = f"{dead} of {units} units pass no gradient"
+    facts += f" for any of the {samples:,} samples" * (samples > 1)
     return _finding("dead", activation, dead / units, facts) if is_sick else None
 
 
@@ -119,7 +123,7 @@ def _unit_axis(source: Tensor) -> int:
 
 
 def _stuck_output(activation: Activation, target: Array) -> Finding | None:
-    """A confident output is healthy, unless it is wrong and a squared error cannot move it."""
+    """A confident output is healthy, unless it is wrong and the loss sees it past the flat."""
     flat = np.ravel(activation.slopes) < (_SATURATED_SLOPE if activation.saturates else _DEAD_SLOPE)
     span = np.ptp(target) or np.abs(target).max() or 1.0
     errors = np.abs(np.ravel(activation.end.saved[0]) - target)
@@ -135,13 +139,15 @@ def _stuck_output(activation: Activation, target: Array) -> Finding | None:
 
 
 def _target(node: Tensor, users: dict[Tensor, list[Tensor]]) -> Array:
-    """The array that is subtracted from the node, if there is one."""
+    """The array that is subtracted from the node or multiplies its log, if there is one."""
     for user in users[node]:
-        if name_of(user) == "reshape":
-            return _target(user, users)
-        for constant in constants_of(user).values():
-            if name_of(user) in ("subtract", "mse_loss") and np.size(constant) == node.size:
-                return np.ravel(constant).astype(float)
+        op, arrays = name_of(user), [c for c in constants_of(user).values() if np.ndim(c)]
+        compares = op in ("subtract", "mse_loss") or (op, name_of(node)) == ("multiply", "log")
+        if compares and arrays and arrays[0].size == node.size:
+            return np.ravel(arrays[0]).astype(float)
+        passes_on = op in ("reshape", "log", "clip", "add") and len(user.tracked) == 1
+        if passes_on and not arrays and (target := _target(user, users)) is not None:
+            return target
     return None
 
 

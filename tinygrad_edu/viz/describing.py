@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..ops.convolution import Window
 
 MOST_IN_A_VECTOR, MOST_ROWS, MOST_COLUMNS = 6, 4, 4  # anything larger is summarised
 
@@ -37,15 +38,15 @@ def summary(array: Array, magnitude: bool = False) -> list[str]:
     """How many elements are not finite, and the others' range or mean magnitude."""
     array = np.asarray(array)
     finite = array[np.isfinite(array)]
-    counts = {"nan": np.isnan(array).sum(), "inf": np.isinf(array).sum()}
-    lines = [f"{count:,} {kind}" for kind, count in counts.items() if count]
+    masks = {"nan": np.isnan(array), "inf": array == np.inf, "-inf": array == -np.inf}
+    lines = [f"{mask.sum():,} × {kind}" for kind, mask in masks.items() if mask.any()]
     if not finite.size:
         return lines or ["empty"]
     low, high = finite.min(), finite.max()
     if low == high:
         return [*lines, f"{'others' if lines else 'all'} {number(low)}"]
     if array.dtype == bool:
-        return [f"{array.sum():,} True"]
+        return [f"{array.sum():,} × True"]
     if magnitude:
         return [*lines, f"mean size {number(size_of(finite), 2)}"]
     return [*lines, f"{number(low, 3)} to {number(high, 3)}"]
@@ -67,16 +68,29 @@ def options_of(node: Any) -> list[str]:
     """An op's options as they would be typed, without those that are switched off."""
     options: dict[str, Any] = {}
     for name, option in node.options.items():
-        options |= option._asdict() if hasattr(option, "_asdict") else {name: option}
+        options |= _window_options(option) if isinstance(option, Window) else {name: option}
     return [
-        _subscript(option) if name == "index" else f"{name}={option_text(option)}"
+        f"{name}={subscript(option) if name == 'index' else option_text(option)}"
         for name, option in options.items()
         if option is not None and option is not False
     ]
 
 
-def _subscript(index: Any) -> str:
-    return f"index=[{option_text(index)[1:-1] if type(index) is tuple else option_text(index)}]"
+def _window_options(window: Window) -> dict[str, Any]:
+    """In the words of the layers' arguments, and only those that do something."""
+    padding = window.before if window.before == window.after else (window.before, window.after)
+    return {
+        "kernel_size": window.size,
+        "stride": window.stride != (1, 1) and window.stride,
+        "padding": padding != (0, 0) and padding,
+        "dilation": window.dilation != (1, 1) and window.dilation,
+    }
+
+
+def subscript(index: Any) -> str:
+    if isinstance(index, np.ndarray) and not is_small(index):
+        return one_line(index)  # which has brackets of its own
+    return f"[{option_text(index)[1:-1] if type(index) is tuple else option_text(index)}]"
 
 
 def option_text(option: Any) -> str:
@@ -85,6 +99,8 @@ def option_text(option: Any) -> str:
     if isinstance(option, slice):
         parts = (option.start, option.stop, option.step)
         return ":".join("" if part is None else str(part) for part in parts).removesuffix(":")
+    if isinstance(option, Window):
+        return ", ".join(f"{k} {v}" for k, v in _window_options(option).items() if v)
     if isinstance(option, tuple | list):
         items = [option_text(item) for item in option[:6]] + ["…"] * (len(option) > 6)
         brackets = "[{}]" if isinstance(option, list) else "({},)" if len(items) == 1 else "({})"

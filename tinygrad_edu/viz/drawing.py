@@ -34,7 +34,7 @@ def draw(
     *,
     names: Names = None,
     depth: int | None = None,
-    findings: Iterable[Finding] = (),
+    findings: Iterable[Finding] | Finding = (),
     max_ops: int = MAX_OPS,
     wrap: bool = True,
 ) -> Digraph:
@@ -60,7 +60,7 @@ def draw(
     if max_ops < 2:
         raise ValueError(f"draw expected max_ops to be at least 2, but found {max_ops}")
     diagram = Diagram(output, ops, Namer(ops, names), gradient_of, depth, max_ops)
-    graph = Drawing(diagram, findings, wrap).graph
+    graph = Drawing(diagram, [findings] if isinstance(findings, Finding) else findings, wrap).graph
     if path is not None:
         graph.write(path)
     return graph
@@ -149,6 +149,8 @@ class Drawing:
                     self._source(graph, row, value)
             for value in block.outputs:
                 self._value(graph, value)
+                if value in self.links:
+                    self._link(graph, f"{value.id}_onward", value)
         for members in inner.values():
             call = members[0].calls[level]
             if call is self.hidden_call:

@@ -15,11 +15,12 @@ import numpy as np
 from ..arrays import PYTHON_NUMBERS, Array
 from ..graph import Node, Op
 from ..mode import using
-from .describing import option_text
+from .describing import option_text, subscript
 
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@"}
 _SIGNS |= {"greater": ">", "greater_equal": ">=", "less": "<", "less_equal": "<=", "equal": "=="}
-_LONGEST_TRACE = 400  # characters
+_SIGNS |= {"not_equal": "!=", "bitwise_and": "&"}
+_LONGEST_TRACE, _LONGEST_FORMULA = 400, 100  # characters
 
 
 def rule_of(node: Any, position: int, grad: Array) -> tuple[str, list[str]]:
@@ -36,7 +37,13 @@ def rule_of(node: Any, position: int, grad: Array) -> tuple[str, list[str]]:
 
     bound = _signature(rule).bind(*arguments, **options)
     bound.apply_defaults()
-    text = _source(code, code.co_filename) or _traced(rule, bound, node)
+    text = _source(code, code.co_filename)
+    if text is None:
+        missing = f"{code.co_name}({', '.join(bound.arguments)}), whose source is not available"
+        text = _traced(rule, bound, node) or missing
+    elif _is_roundabout(function, text):
+        formula = _traced(rule, bound, node)
+        text = formula if formula and len(formula) <= _LONGEST_FORMULA else text
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     meanings = bound.arguments | {
         name: cell.cell_contents
@@ -54,6 +61,14 @@ def rule_of(node: Any, position: int, grad: Array) -> tuple[str, list[str]]:
         for name, meaning in meanings.items()
         if name in used
     ]
+
+
+def _is_roundabout(function: Any, text: str) -> bool:
+    """Whether a built-in rule has cases or helpers. What it does this time then reads better."""
+    if not str(function.__module__).startswith("tinygrad_edu."):
+        return False
+    called = map(function.__globals__.get, function.__code__.co_names)
+    return "\n" in text or any(map(inspect.isfunction, called))
 
 
 def _signature(rule: Callable[..., Any]) -> inspect.Signature:
@@ -103,8 +118,8 @@ def _defines(tree: ast.AST, code: CodeType) -> bool:
     return bool(spans) and all(start <= first and last <= end for first, last in spans)
 
 
-def _traced(rule: Callable[..., Any], bound: inspect.BoundArguments, node: Node) -> str:
-    """With no source, as at the prompt, run the rule on tensors and write down the ops it calls."""
+def _traced(rule: Callable[..., Any], bound: inspect.BoundArguments, node: Node) -> str | None:
+    """Run the rule on tensors, and write down the ops that it calls."""
     texts: dict[int, tuple[str, Array]] = {}  # holding each value keeps its id from being reused
 
     def named(name: str, argument: Any) -> Any:
@@ -119,9 +134,7 @@ def _traced(rule: Callable[..., Any], bound: inspect.BoundArguments, node: Node)
 
     def evaluate(op: Op, values: list[Array], options: dict[str, Any]) -> Array:
         output = np.array(op.forward(*values, **options))
-        parts = [*map(text_of, values), *(f"{k}={option_text(v)}" for k, v in options.items())]
-        sign = _SIGNS.get(op.name)
-        text = f"({parts[0]} {sign} {parts[1]})" if sign else f"{op}({', '.join(parts)})"
+        text = _written(op.name, [*map(text_of, values)], options, output)
         texts[id(output)] = text[:_LONGEST_TRACE], output
         return output
 
@@ -132,5 +145,18 @@ def _traced(rule: Callable[..., Any], bound: inspect.BoundArguments, node: Node)
             result = rule(*call.args, **call.kwargs)
         return ast.unparse(ast.parse(texts[id(result._value)][0]))  # drops the spare brackets
     except Exception:  # the rule may use anything that NumPy offers, and the sweep did run it
-        name = getattr(rule, "__name__", type(rule).__name__)
-        return f"{name}({', '.join(bound.arguments)}), whose source is not available"
+        return None
+
+
+def _written(op: str, operands: list[str], options: dict[str, Any], output: Array) -> str:
+    """One op as a person would type it."""
+    if op in _SIGNS:
+        return f"(({operands[0]}) {_SIGNS[op]} ({operands[1]}))"
+    if op == "negative":
+        return f"(-{operands[0]})"
+    if op == "transpose" and output.ndim == 2 and options["axes"] != (0, 1):
+        return f"{operands[0]}.T"
+    if op == "getitem":
+        return f"{operands[0]}{subscript(options['index'])}"
+    settings = [f"{name}={option_text(option)}" for name, option in options.items()]
+    return f"{op}({', '.join(operands + settings)})"
