@@ -56,8 +56,8 @@ def uneven_gradients(
         return
     kind: Kind = "vanishing" if ratio < 1 else "exploding"
     message = (
-        f"over {len(sizes)} layers the gradient goes from {sizes[last]:.2g} at the last to "
-        f"{sizes[first]:.2g} at the first, {located(first)}: a factor of {each:.3g} a layer"
+        f"over {len(sizes)} layers the gradient's norm goes from {sizes[last]:.2g} at the last "
+        f"to {sizes[first]:.2g} at the first, {located(first)}: a factor of {each:.3g} a layer"
     )
     yield Finding(kind, first, ratio, message, _FIXES[kind])
 

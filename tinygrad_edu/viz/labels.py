@@ -37,7 +37,7 @@ def value_label(value: Value, notes: Sequence[str]) -> str:
 
 def block_label(block: Block, notes: Sequence[str]) -> str:
     """The op's name and options. With several operands, a lettered port for each, in order."""
-    lines = [_text(block.title, bold=True, size=13)]
+    lines = [_text(block.title, bold=True, size=14)]
     lines += [_text(detail, size=11) for detail in block.details]
     body = "<br/>".join(lines)
     padding = max(5, len(block.title) // 3)  # a browser may set text a little wider than Graphviz
