@@ -39,9 +39,9 @@ def to_array(data: Any) -> Array:
     """Return `data` as an array of real numbers, which may share memory with it."""
     if isinstance(data, StandIn):
         return data
-    if isinstance(data, list | tuple):
+    if isinstance(data, (list, tuple)):
         _refuse_tracked_items(data)
-    elif isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
+    elif isinstance(data, np.ndarray) and hasattr(data, "mask") and np.any(data.mask):
         raise TypeError("found a masked array with masked entries: fill them with .filled(value)")
     try:
         array = np.asarray(data)
@@ -84,16 +84,6 @@ def _refuse_tracked_items(items: Sequence[Any]) -> None:
 def own_copy(array: Array) -> Array:
     """A copy that nobody else can write to. A 0-d array becomes a NumPy scalar, which is faster."""
     return array.copy() if array.ndim else array[()]
-
-
-def to_operand(data: Any, beside: Array, keep: bool) -> Array:
-    """Plain data that meets a tensor's value in an op. To `keep` it for backward, copy it."""
-    array = data if type(data) is np.ndarray and data.dtype is beside.dtype else to_array(data)
-    if array.ndim == 0 and not isinstance(array, StandIn):
-        return array.item()  # a Python number never turns float32 into float64
-    if isinstance(data, list | tuple) and array.dtype.kind == beside.dtype.kind == "f":
-        return array.astype(beside.dtype)
-    return array.copy() if keep else array
 
 
 def read_only(value: Array) -> Array:

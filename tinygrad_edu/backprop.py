@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
-import numpy as np
+from numpy import errstate, float64
 
 from .arrays import Array
 from .graph import Node
 from .mode import thread
 from .ops.broadcasting import unbroadcast
 from .ops.indexing import Scattered, add_up, densified
+from .registry import rule_error
 from .zeros import has_nan, keeping_zeros
 
 
@@ -22,9 +23,7 @@ class Sent(NamedTuple):
     gradient: Array  # the same, after broadcasting is summed out
 
 
-def sweep(
-    output: Node, seed: Array, oldest: int, rules_for: Callable[..., Any] | None = None
-) -> dict[Node, Array]:
+def sweep(output: Node, seed: Array, oldest: int, rules: Callable[..., Any]) -> dict[Node, Array]:
     """Apply the chain rule once to every node under `output`, back to the serial `oldest`."""
     gradients = {output: seed}
     queue = [(-output.serial, output)]
@@ -34,16 +33,17 @@ def sweep(
         grad = gradients[node]
         if type(grad) is Scattered:
             grad = gradients[node] = grad.dense()
-        op = node.op
-        if op is None:
+        if node.op is None:
             continue
         inputs, saved, positions = node.inputs, node.saved, node.tracked
         if oldest:
-            positions = [p for p in positions if inputs[p].serial >= oldest]
-        parts = (rules_for or apply_rules)(node, grad, saved, positions)
+            positions = _newer_inputs(node, oldest)
+        parts = rules(node, grad, saved, positions)
         for position in positions:
             source, value, part = inputs[position], saved[position + 1], parts[position]
-            if part.shape != value.shape or part.dtype is not value.dtype:
+            if not type(part) is type(value) is float64 and (
+                part.shape != value.shape or part.dtype is not value.dtype
+            ):
                 part = unbroadcast(part, node, position)
             if source in gradients:
                 gradients[source] = add_up(gradients[source], part)
@@ -53,34 +53,34 @@ def sweep(
     return gradients
 
 
+def _newer_inputs(node: Node, oldest: int) -> list[int]:
+    return [position for position in node.tracked if node.inputs[position].serial >= oldest]
+
+
 def apply_rules(node: Any, grad: Array, saved: Sequence[Array], positions: list[int]) -> Any:
     """What the rules of the node's op send to the inputs at `positions`, by position."""
-    op, parts = node.op, {}
+    op, arguments, options, parts = node.op, (grad, *saved), node.options, {}
     if op.variadic:
-        return op.rules[0](grad, *saved, **node.options)
+        return op.rules[0](*arguments, **options)
     for position in positions:
         try:
-            parts[position] = op.rules[position](grad, *saved, **node.options)
+            rule = op.rules[position]
+            parts[position] = rule(*arguments, **options) if options else rule(*arguments)
         except Exception as error:
-            if not op.rules[position:] or op.rules[position] is None:
-                raise TypeError(
-                    f"{op} has no derivative rule for input {position}, which requires a "
-                    "gradient: give register_op one rule per input, or detach() that input"
-                ) from None
-            error.add_note(f"This is the derivative rule of {op} for input {position}.")
-            raise
+            raise rule_error(op, position, error) from error.__cause__
     return parts
 
 
-@np.errstate(all="ignore")  # 0 * inf is dealt with below, and `diagnose` explains the rest
+@errstate(all="ignore")  # 0 * inf is dealt with below, and `diagnose` explains the rest
 def backpropagate(
     output: Node, seed: Array, create_graph: bool = False, sources: Sequence[Node] = ()
 ) -> dict[Node, Array]:
     """The gradient of every node under `output`, or as far back as `sources`. Stores nothing."""
     oldest = min(source.serial for source in sources) if sources else 0
+    rules = _rules_on_nodes if create_graph else apply_rules
     watch = thread.mode.watch
     if watch is None:
-        gradients = sweep(output, seed, oldest, _rules_on_nodes if create_graph else None)
+        gradients = sweep(output, seed, oldest, rules)
         for node in sources or gradients:
             if (sources or node.op is None) and has_nan(gradients.get(node, 0.0)):
                 break  # perhaps a zero gradient met an infinite derivative: go again, with care
@@ -88,7 +88,6 @@ def backpropagate(
             return gradients
 
     def careful_rules(node: Node, grad: Array, saved: list[Array], positions: list[int]) -> Any:
-        rules = _rules_on_nodes if create_graph else apply_rules
         parts = keeping_zeros(lambda grad: rules(node, grad, saved, positions), grad, node)
         if watch is not None:
             dense = [(p, densified(parts[p])) for p in positions]

@@ -6,24 +6,17 @@ import itertools
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeAlias
 
-import numpy as np
+from numpy import float64
 
-from .arrays import (
-    PYTHON_NUMBERS,
-    Array,
-    StandIn,
-    keep_float32,
-    to_array,
-    to_operand,
-    warn_if_column_meets_vector,
-    with_shapes,
-)
+from .arrays import PYTHON_NUMBERS, Array, keep_float32, warn_if_column_meets_vector, with_shapes
 from .mode import thread
+from .operands import as_array, convert_data, freeze
 
 Rule: TypeAlias = Callable[..., Array]  # rule(grad, output, *inputs, **options)
 
 # Nodes are numbered as they are made, so each one is newer than all of its inputs.
 next_serial = itertools.count(1).__next__
+_new = object.__new__
 
 
 class Node:
@@ -71,13 +64,14 @@ class Op:
     def __repr__(self) -> str:
         return self.name
 
-    def __call__(self, *inputs: Array, **options: Any) -> Array:
+    def apply(self, *inputs: Array, **options: Any) -> Array:
         """On plain data, run the forward. On nodes, also record the call in the result."""
         mode = thread.mode
         if mode.touch is not None:
             mode.touch(*inputs)
         values: list[Array] = []
-        node, tracked, has_data = None, [], False
+        data: tuple[int, ...] = ()  # the positions of arrays, lists and the like
+        node, tracked = None, []
         for operand in inputs:
             if isinstance(operand, Node):
                 if operand._requires_grad and mode.recording:
@@ -85,18 +79,14 @@ class Op:
                     node = operand
                 elif node is None:
                     node = operand
-                values.append(operand._value)
-            else:
-                has_data = has_data or type(operand) not in PYTHON_NUMBERS
-                values.append(operand)
-        if node is None:
-            values = [*map(_plain, values)] if has_data else [*map(to_array, values)]
-        elif has_data:
-            for position, operand in enumerate(inputs):
-                if not isinstance(operand, Node) and type(operand) not in PYTHON_NUMBERS:
-                    values[position] = to_operand(operand, node._value, keep=bool(tracked))
-        if options and not _IMMUTABLE.issuperset(map(type, options.values())):
-            options = {name: snapshot(option) for name, option in options.items()}
+                operand = operand._value
+            elif type(operand) not in PYTHON_NUMBERS:
+                data += (len(values),)
+            values.append(operand)
+        if data or node is None:
+            convert_data(values, data, None if node is None else node._value, keep=bool(tracked))
+        if options:
+            freeze(options)
 
         try:
             if mode.evaluate is None:
@@ -108,15 +98,12 @@ class Op:
         if node is None:
             return output
 
-        if output.dtype is not node._value.dtype:
-            output = output if "dtype" in options else keep_float32(output, values)
-            tracked = tracked if output.dtype.kind == "f" else []
-        if (
-            output.ndim == 2 == len(values)
-            and len(output) ** 2 == output.size
-            and not self.variadic
-        ):
-            warn_if_column_meets_vector(self.name, values)
+        if not type(output) is type(node._value) is float64:  # little can go wrong with a number
+            if output.dtype is not node._value.dtype:
+                output = output if "dtype" in options else keep_float32(output, values)
+                tracked = tracked if output.dtype.kind == "f" else []
+            if len(values) == 2 == output.ndim and len(output) ** 2 == output.size:
+                warn_if_column_meets_vector(self.name, () if self.variadic else values)
         result = _new(node.result_class)._start(output)
         if tracked:
             values.insert(0, output)
@@ -129,11 +116,13 @@ class Op:
             result.scope = mode.scope
         return result
 
+    __call__ = apply
+
 
 def value_of(data: Any) -> Array:
     """The array inside a node, or `data` as an array. Callers must not write to it."""
     if not isinstance(data, Node):
-        return data if type(data) is np.ndarray and data.dtype in _USUAL else to_array(data)
+        return as_array(data)
     if touch := thread.mode.touch:
         touch(data)
     return data._value
@@ -147,35 +136,3 @@ def arraylike(data: Any) -> Array:
 def is_tracked(data: Any) -> bool:
     """Whether an op on `data` would be recorded."""
     return isinstance(data, Node) and data._requires_grad and thread.mode.recording
-
-
-_new = object.__new__
-_USUAL = frozenset(map(np.dtype, (np.float64, np.float32, np.int64)))
-_IMMUTABLE = PYTHON_NUMBERS | {str, type(None)}
-
-
-def _plain(data: Any) -> Array:
-    return data if type(data) in PYTHON_NUMBERS or isinstance(data, np.generic) else value_of(data)
-
-
-def snapshot(option: Any) -> Any:
-    """Copy whatever in an option, such as an index array, could change before backward."""
-    kind = type(option)
-    if kind in _IMMUTABLE:
-        return option
-    if kind is tuple or kind is list:
-        flat = _IMMUTABLE.issuperset(map(type, option))
-        return kind(option if flat else map(snapshot, option))
-    if kind is slice:
-        return slice(*snapshot((option.start, option.stop, option.step)))
-    if kind is dict:
-        return {key: snapshot(item) for key, item in option.items()}
-    if is_tracked(option):
-        raise TypeError(
-            "found a tensor that requires a gradient in an option or an index, where it would "
-            "get none: pass it as a positional input, or detach() it"
-        )
-    if isinstance(option, Node | StandIn):
-        return value_of(option)
-    is_array = hasattr(kind, "__array__") and not isinstance(option, np.generic)
-    return np.array(option) if is_array else option

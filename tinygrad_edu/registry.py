@@ -1,5 +1,6 @@
 """The table of ops, which users add to."""
 
+import copyreg
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -45,6 +46,36 @@ def registered_ops() -> dict[str, Op]:
 def seal_built_ins() -> None:
     """From here on, ops come from users."""
     _built_in.update(_ops)
+
+
+def rule_error(op: Op, position: int, error: Exception) -> Exception:
+    """What to raise when calling the op's rule for the input at `position` ended in `error`."""
+    if op.rules[position:] and op.rules[position] is not None:
+        error.add_note(f"This is the derivative rule of {op} for input {position}.")
+        return error
+    return TypeError(
+        f"{op} has no derivative rule for input {position}, which requires a "
+        "gradient: give register_op one rule per input, or detach() that input"
+    )
+
+
+def _op_named(name: str) -> Op:
+    if name not in _ops:
+        raise LookupError(
+            f"the pickle holds the op {name!r}, which is not registered: run its register_op(...) "
+            "before loading"
+        )
+    return _ops[name]
+
+
+def _pickled(op: Op) -> Any:
+    """Like a function, a registered op is pickled and copied by name."""
+    if _ops.get(op.name) is op:
+        return _op_named, (op.name,)
+    return Op, (op.name, op.forward), vars(op)
+
+
+copyreg.pickle(Op, _pickled)
 
 
 def _guarded(function: Rule, role: str, many: bool = False, is_forward: bool = False) -> Rule:

@@ -14,9 +14,10 @@ import numpy as np
 from . import ops, updates
 from .arrays import Array, Axis, Shape, own_copy, read_only
 from .dispatch import call_numpy, refuse_hidden_conversion
-from .graph import Node, Op, is_tracked, snapshot, value_of
+from .graph import Node, Op, is_tracked, value_of
 from .mode import thread
-from .ops import selection
+from .operands import snapshot
+from .ops import remainders, selection
 from .ops.indexing import getitem
 
 
@@ -78,6 +79,14 @@ class Tensor(Node):
     def detach(self) -> Tensor:
         """The same values, without the graph."""
         return self.constant(value_of(self))
+
+    def _as_option(self) -> Array:
+        if is_tracked(self):
+            raise TypeError(
+                "found a tensor that requires a gradient in an option or an index, where it would "
+                "get none: pass it as a positional input, or detach() it"
+            )
+        return value_of(self)
 
     # Gradients
 
@@ -168,52 +177,70 @@ class Tensor(Node):
     def __itruediv__(self, other: Array) -> Tensor:
         return self._in_place(ops.divide, other)
 
+    def __ifloordiv__(self, other: Array) -> Tensor:
+        return self._in_place(remainders.floor_divide, other)
+
+    def __imod__(self, other: Array) -> Tensor:
+        return self._in_place(remainders.remainder, other)
+
     def __ipow__(self, other: Array) -> Tensor:
         return self._in_place(ops.power, other)
 
     def __imatmul__(self, other: Array) -> Tensor:
         return self._in_place(ops.matmul, other)
 
-    # Operators
+    # Operators. `op.apply(x)` is `op(x)`, by a quicker route through Python.
 
     def __add__(self, other: Array) -> Tensor:
-        return ops.add(self, other)
+        return ops.add.apply(self, other)
 
     def __radd__(self, other: Array) -> Tensor:
-        return ops.add(other, self)
+        return ops.add.apply(other, self)
 
     def __sub__(self, other: Array) -> Tensor:
-        return ops.subtract(self, other)
+        return ops.subtract.apply(self, other)
 
     def __rsub__(self, other: Array) -> Tensor:
-        return ops.subtract(other, self)
+        return ops.subtract.apply(other, self)
 
     def __mul__(self, other: Array) -> Tensor:
-        return ops.multiply(self, other)
+        return ops.multiply.apply(self, other)
 
     def __rmul__(self, other: Array) -> Tensor:
-        return ops.multiply(other, self)
+        return ops.multiply.apply(other, self)
 
     def __truediv__(self, other: Array) -> Tensor:
-        return ops.divide(self, other)
+        return ops.divide.apply(self, other)
 
     def __rtruediv__(self, other: Array) -> Tensor:
-        return ops.divide(other, self)
+        return ops.divide.apply(other, self)
+
+    def __floordiv__(self, other: Array) -> Tensor:
+        return remainders.floor_divide.apply(self, other)
+
+    def __rfloordiv__(self, other: Array) -> Tensor:
+        return remainders.floor_divide.apply(other, self)
+
+    def __mod__(self, other: Array) -> Tensor:
+        return remainders.remainder.apply(self, other)
+
+    def __rmod__(self, other: Array) -> Tensor:
+        return remainders.remainder.apply(other, self)
 
     def __pow__(self, other: Array) -> Tensor:
-        return ops.power(self, other)
+        return ops.power.apply(self, other)
 
     def __rpow__(self, other: Array) -> Tensor:
-        return ops.power(other, self)
+        return ops.power.apply(other, self)
 
     def __matmul__(self, other: Array) -> Tensor:
-        return ops.matmul(self, other)
+        return ops.matmul.apply(self, other)
 
     def __rmatmul__(self, other: Array) -> Tensor:
-        return ops.matmul(other, self)
+        return ops.matmul.apply(other, self)
 
     def __neg__(self) -> Tensor:
-        return ops.negative(self)
+        return ops.negative.apply(self)
 
     def __pos__(self) -> Tensor:
         return ops.copy(self)
@@ -222,7 +249,7 @@ class Tensor(Node):
         return ops.abs(self)
 
     def __getitem__(self, index: Any) -> Tensor:
-        return getitem(self, index=index)
+        return getitem.apply(self, index=index)
 
     def __eq__(self, other: Array) -> Tensor:  # type: ignore[override]
         return NotImplemented if _is_no_number(other) else ops.equal(self, other)
@@ -448,6 +475,9 @@ class Tensor(Node):
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
 
     def __index__(self) -> int:
         return operator.index(value_of(self))

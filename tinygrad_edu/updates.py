@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from .arrays import Array, own_copy
 from .backprop import backpropagate
@@ -14,6 +15,7 @@ from .ops.shapes import copy
 
 # A gradient is FRESH until its tensor is updated, then STALE. Adding to a stale one makes it MIXED.
 FRESH, STALE, MIXED = range(3)
+_ONE = {char: np.dtype(char).type(1) for char in np.typecodes["Float"]}
 
 
 def backward(output: Node, gradient: Any, create_graph: bool) -> None:
@@ -46,7 +48,7 @@ def _seed(output: Node, gradient: Any) -> Array:
             "the inputs with requires_grad=True, and compute the output outside no_grad()"
         )
     if gradient is None and value.size == 1:
-        return np.ones(value.shape, value.dtype) if value.ndim else value.dtype.type(1)
+        return np.ones(value.shape, value.dtype) if value.ndim else _ONE[value.dtype.char]
     origin = f"the result of {output.op}" if output.op else "a tensor"
     if gradient is None:
         raise ValueError(
@@ -69,6 +71,20 @@ def gradient_of(node: Node) -> Array:
         touch(node)
     grad = node._grad
     return value_of(grad) if isinstance(grad, Node) else grad
+
+
+def values_of(nodes: Sequence[Node]) -> list[Array]:
+    """`value_of` for many nodes at once."""
+    if touch := thread.mode.touch:
+        touch(*nodes)
+    return [node._value for node in nodes]
+
+
+def gradients_of(nodes: Sequence[Node]) -> list[Array]:
+    """`gradient_of` for many nodes at once."""
+    if touch := thread.mode.touch:
+        touch(*nodes)
+    return [n._grad if type(n._grad) is ndarray else gradient_of(n) for n in nodes]
 
 
 def set_gradient(node: Node, grad: Any) -> None:
@@ -115,6 +131,14 @@ def update(nodes: Sequence[Node], values: Iterable[Array]) -> None:
     """Swap new arrays into all of the nodes, or into none. The nodes now own those arrays."""
     if touch := thread.mode.touch:
         touch(*nodes)
+    refuse_mixed_gradients(nodes)
+    for node, value in zip(nodes, values, strict=True):
+        node._value = value
+        if node._grad is not None:
+            node._grad_age = STALE
+
+
+def refuse_mixed_gradients(nodes: Sequence[Node]) -> None:
     for node in nodes:
         if node._grad_age == MIXED:
             raise RuntimeError(
@@ -122,10 +146,6 @@ def update(nodes: Sequence[Node], values: Iterable[Array]) -> None:
                 "contributions from before and after its last update: call optimizer.zero_grad(), "
                 "or set .grad = None, before each backward()"
             )
-    for node, value in zip(nodes, values, strict=True):
-        node._value = value
-        if node._grad is not None:
-            node._grad_age = STALE
 
 
 def refuse_if_recorded(node: Node, data: Any, write: str) -> None:
@@ -148,7 +168,7 @@ def with_item(node: Node, index: Any, data: Any) -> Array:
     alone = sys.getrefcount(value_of(node)) <= _REFERENCES.to_unshared_array
     old = value_of(node)
     new = _converted(value_of(data), old.dtype)
-    in_place = alone and type(old) is np.ndarray and old.base is None and node._grad_age != MIXED
+    in_place = alone and type(old) is ndarray and old.base is None and node._grad_age != MIXED
     array = old if in_place else np.array(old) if isinstance(old, np.generic) else old.copy()
     array[index] = new
     return array if array.ndim else array[()]

@@ -5,6 +5,7 @@ No rule has to know this: a rule that gave NaN runs again, and here its products
 zero which came from the gradient wins.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,9 +23,13 @@ _PRODUCTS |= {"conv2d", "conv2d_input", "conv2d_weight"}
 
 
 def has_nan(grad: Array) -> bool:
+    """The sum of the squares takes one quick pass, and is NaN only if an element is."""
+    if type(grad) is np.ndarray:
+        flat = grad.ravel("K")  # no copy, even of a transposed array
+        return math.isnan(flat.dot(flat))
     if isinstance(grad, Node):
-        grad = grad._value
-    squares = np.vdot(grad, grad)  # one quick pass, and NaN only if an element is
+        return has_nan(grad._value)
+    squares = np.vdot(grad, grad)
     return bool(squares != squares)
 
 

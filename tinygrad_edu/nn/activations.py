@@ -11,17 +11,17 @@ class ReLU(Module):
             raise TypeError("nn.ReLU is a layer: write nn.ReLU()(x), or tg.relu(x)")
 
     def forward(self, x: Array) -> Array:
-        return ops.relu(x)
+        return ops.relu.apply(x)
 
 
 class Sigmoid(Module):
     def forward(self, x: Array) -> Array:
-        return ops.sigmoid(x)
+        return ops.sigmoid.apply(x)
 
 
 class Tanh(Module):
     def forward(self, x: Array) -> Array:
-        return ops.tanh(x)
+        return ops.tanh.apply(x)
 
 
 class SiLU(Module):

@@ -29,9 +29,14 @@ def broadcast_to(x: Array, shape: int | Sequence[int]) -> Array:
     return stretch(x, shape=shape if type(shape) is tuple else np.broadcast_shapes(shape))
 
 
+def _summed(x: Array, axis: Any, shape: Shape) -> Array:
+    sums = total(x, axis)
+    return sums if sums.shape == shape else sums.reshape(shape)
+
+
 _sum_to = register_op(
     "sum_to",
-    lambda x, axis, shape: total(x, axis).reshape(shape),
+    _summed,
     lambda grad, output, x, axis, shape: stretch(grad, shape=x.shape),
 )
 
@@ -47,8 +52,10 @@ def unbroadcast(part: Array, node: Node, position: int) -> Array:
                 f"has shape {value.shape} (the output has {output.shape}): a rule returns one "
                 "gradient for each element of its input"
             )
-        summing = _sum_to if isinstance(part, Node) else _sum_to.forward
-        part = summing(part, axis=axis, shape=value.shape)
+        if isinstance(part, Node):
+            part = _sum_to(part, axis=axis, shape=value.shape)
+        else:
+            part = _summed(part, axis, value.shape)
     return part if part.dtype == value.dtype else astype(part, value.dtype)
 
 

@@ -12,7 +12,7 @@ from .arithmetic import multiply
 from .indexing import diagonal
 from .reductions import sum
 from .shapes import axes_of, ravel, reshape, transpose
-from .shortcuts import product, rows
+from .shortcuts import plus_row, product, rows
 
 
 def _matmul_left_rule(grad: Array, output: Array, a: Array, b: Array) -> Array:
@@ -39,7 +39,8 @@ matmul = register_op("matmul", product, _matmul_left_rule, _matmul_right_rule)
 def _linear(x: Array, weight: Array, bias: Array = None) -> Array:
     if weight.ndim != 2:
         raise ValueError("expected a weight of shape (outputs, inputs)")
-    return product(x, weight.T) if bias is None else product(x, weight.T) + bias
+    output = product(x, weight.T)
+    return output if bias is None else plus_row(output, bias)
 
 
 _linear_op = register_op(
@@ -53,7 +54,7 @@ _linear_op = register_op(
 
 def linear(x: Array, weight: Array, bias: Array = None) -> Array:
     """`x @ weight.T + bias` as one node, for a weight of shape (outputs, inputs)."""
-    return _linear_op(x, weight) if bias is None else _linear_op(x, weight, bias)
+    return _linear_op.apply(x, weight) if bias is None else _linear_op.apply(x, weight, bias)
 
 
 def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:

@@ -1,5 +1,7 @@
 """Losses. Each one is an op of its own, where composing it would lose accuracy or speed."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,14 @@ from ..registry import register_op
 from . import reductions
 from .activations import sigmoid, softplus
 from .shapes import astype
-from .shortcuts import total
+from .shortcuts import is_short, is_within, total
+from .vectorized import floored, log1p_of_fraction
 
 
 def _reduced(losses: Array, reduction: str) -> Array:
     if reduction == "none":
         return losses
-    summed = np.add.reduce(losses, None)
+    summed = total(losses, None)
     return summed / losses.size if reduction == "mean" else summed
 
 
@@ -39,11 +42,13 @@ _mse = register_op(
 
 def mse_loss(input: Array, target: Array, reduction: str = "mean") -> Array:
     """The squared difference."""
-    return _mse(*_paired("mse_loss", input, target, reduction), reduction=reduction)
+    input, target = _paired("mse_loss", input, target, reduction)
+    return _mse.apply(input, target, reduction=reduction)
 
 
 def _logistic_loss(z: Array, target: Array, reduction: str) -> Array:
-    return _reduced(np.maximum(z, 0) - z * target + np.log1p(np.exp(-np.abs(z))), reduction)
+    losses = floored(z, 0) - z * target + log1p_of_fraction(np.exp(-np.abs(z)))
+    return _reduced(losses, reduction)
 
 
 _bce_with_logits = register_op(
@@ -67,7 +72,7 @@ def binary_cross_entropy_with_logits(
     z, target = _paired("binary_cross_entropy_with_logits", input, target, reduction)
     _check_probabilities("binary_cross_entropy_with_logits", target)
     if weight is None and pos_weight is None:
-        return _bce_with_logits(z, target, reduction=reduction)
+        return _bce_with_logits.apply(z, target, reduction=reduction)
     losses = _bce_with_logits(z, target, reduction="none")
     if pos_weight is not None:
         losses = losses + (_like(pos_weight, z) - 1) * target * softplus(-z)
@@ -130,6 +135,10 @@ def _logits_behind(p: Array) -> Array:
 
 
 def _expected_surprise(log_p: Array, target: Array, axis: int, reduction: str) -> Array:
+    if reduction != "none" and is_short(log_p) and is_short(target):
+        summed = np.vdot(log_p, target)
+        if math.isfinite(summed):
+            return -_each(summed, _samples(log_p, axis), reduction)
     if target.dtype.kind == "b":
         terms = np.where(target, log_p, 0)
     else:
@@ -172,22 +181,24 @@ def cross_entropy(
     """
     _check_reduction("cross_entropy", reduction)
     logits, target = arraylike(input), arraylike(target)
-    axis = 1 if logits.ndim > 1 else 0
-    if not logits.ndim or logits.shape[axis] < 2:
+    scores = value_of(logits)
+    shape = scores.shape
+    axis = 1 if len(shape) > 1 else 0
+    if not shape or shape[axis] < 2:
         raise ValueError(
             f"cross_entropy expected scores for two or more classes along axis {axis}, but found "
             f"shape {logits.shape} with targets of shape {target.shape}: for one score a sample "
             "use binary_cross_entropy_with_logits"
         )
-    by_index = target.shape != logits.shape
+    by_index = target.shape != shape
     if by_index:
-        target = _one_hot(value_of(target), logits.shape, axis, ignore_index)
+        target = _one_hot(value_of(target), scores, axis, ignore_index)
     else:
         target = _like(target, logits)
         _check_probabilities("cross_entropy", target)
     log_p = reductions.log_softmax(logits, axis)
     if weight is None and ignore_index is None and not label_smoothing:
-        return _nll(log_p, target, axis=axis, reduction=reduction)
+        return _nll.apply(log_p, target, axis=axis, reduction=reduction)
 
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, but is {label_smoothing}")
@@ -204,13 +215,22 @@ def cross_entropy(
     return _nll(log_p, smooth * weight, axis=axis, reduction=reduction)
 
 
-def _one_hot(labels: Array, shape: tuple[int, ...], axis: int, ignored: int | None) -> Array:
-    before, classes, after = shape[:axis], shape[axis], shape[axis + 1 :]
+_identity: Any = functools.lru_cache(maxsize=16)(np.identity)
+
+
+def _one_hot(labels: Array, scores: Array, axis: int, ignored: int | None) -> Array:
+    shape, classes = scores.shape, scores.shape[axis]
+    usual = ignored is None and len(shape) == 2 and labels.shape == shape[:1]
+    if usual and classes <= 128 and labels.dtype.kind == "i" and is_within(labels, 0, classes - 1):
+        return _identity(classes, scores.dtype).take(labels, 0)
+    before, after = shape[:axis], shape[axis + 1 :]
     column = (*before, 1, *after)
     if labels.shape != before + after and labels.shape != column:
+        fix = f": the classes seem to be last, so reshape to (-1, {shape[-1]}) and (-1,)"
         raise ValueError(
             f"cross_entropy on scores of shape {shape} expected class indices of shape "
             f"{before + after} or probabilities of shape {shape}, but found shape {labels.shape}"
+            + (fix if labels.shape == shape[:-1] else "")
         )
     labels = labels.reshape(column)
     hot = labels == np.arange(classes).reshape((classes,) + (1,) * len(after))
@@ -228,10 +248,12 @@ def _one_hot(labels: Array, shape: tuple[int, ...], axis: int, ignored: int | No
 
 def _paired(name: str, input: Array, target: Array, reduction: str) -> tuple[Array, Array]:
     _check_reduction(name, reduction)
-    input = arraylike(input)
-    input = input if input.dtype.kind == "f" else astype(input, float)
-    target = _like(target, input)
-    if input.shape != target.shape:
+    input, target = arraylike(input), arraylike(target)
+    found, wanted = value_of(input), value_of(target)
+    if found.dtype is not wanted.dtype or found.dtype.kind != "f":
+        input = input if input.dtype.kind == "f" else astype(input, float)
+        target = _like(target, input)
+    if found.shape != wanted.shape:
         raise ValueError(
             f"{name} expected an input and a target of one shape, but found {input.shape} and "
             f"{target.shape}: reshape the target to {input.shape}, or the input to match it"
@@ -262,6 +284,8 @@ def _check_reduction(name: str, reduction: str) -> None:
 
 def _check_probabilities(name: str, target: Array) -> None:
     values = value_of(target)
+    if is_within(values, 0, 1):
+        return
     valid = values * values <= values  # only true from 0 to 1
     if np.count_nonzero(valid) != values.size and not is_tracked(target):
         raise ValueError(

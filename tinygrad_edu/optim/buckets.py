@@ -5,15 +5,15 @@ one array. On a large array each temporary leaves the processor's cache, so it i
 """
 
 from collections.abc import Callable, Sequence
+from operator import is_
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..arrays import Array, StandIn
 from ..graph import value_of
-from ..mode import thread
 from ..tensor import Tensor
-from ..updates import update
+from ..updates import update, values_of
 from .groups import ParamGroup, as_number
 
 # formula(group, step, value, grad, *moments) returns the change of the value, then the new moments.
@@ -42,6 +42,11 @@ class Bucket:
         self.moments = [self.steps.constant(np.zeros(shape, self.dtype)) for _ in moments]
         for moment, name in zip(self.moments, moments, strict=True):
             moment.name = name
+        # The last step's new values, and the views of them that it gave to the parameters.
+        self._last: tuple[Array, Sequence[Array]] = (None, [None])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_last": (None, [None])}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)  # joblib may unpickle arrays as read-only views of a file
@@ -64,13 +69,18 @@ class Bucket:
     def step(self, formula: Formula, grads: list[Array], complete: bool) -> None:
         """Update the parameters. Unless `complete`, some of `grads` are None."""
         tensors = [self.steps, *self.moments, *self.params]
-        arrays = [*map(value_of, tensors)] if thread.mode.touch else [t._value for t in tensors]
+        arrays = values_of(tensors)
         steps, moments, values = arrays[0], arrays[1 : -len(grads)], arrays[-len(grads) :]
         if complete and not steps.ndim:
+            value, views = self._last
+            if not all(map(is_, values, views)):
+                value = self.join(values)
             steps = steps + 1
-            value, grad = self.join(values), self.join(grads)
-            value, *moments = _stepped(formula, self.group, steps, value, grad, moments)
-            update(tensors, [steps, *moments, *self.split(value)])
+            value, *moments = _stepped(formula, self.group, steps, value, self.join(grads), moments)
+            views = self.split(value)
+            update(tensors, [steps, *moments, *views])
+            if self.joined and type(value) is np.ndarray:
+                self._last = value, views
             return
         steps = steps + np.array([grad is not None for grad in grads], float)
         rows = [list(row) for row in zip(values, *map(self.split, moments), strict=True)]

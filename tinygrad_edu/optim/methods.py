@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..graph import value_of
-from ..updates import gradient_of, update
+from ..updates import gradients_of, update, values_of
 from .groups import ParamGroup
 from .optimizer import Optimizer, Setting
 
@@ -65,15 +64,15 @@ class SGD(Optimizer):
             if group.momentum:
                 with_momentum = True
                 continue
-            rate = None
-            for param in group.params:
-                if (grad := gradient_of(param)) is not None:
-                    value = value_of(param)
+            rate, olds = None, values_of(group.params)
+            for position, grad in enumerate(gradients_of(group.params)):
+                if grad is not None:
+                    value = olds[position]
                     if rate is None or rate.dtype is not value.dtype:
                         rate = _constant(-group.lr, value.dtype)
                     new = _downhill(group, value, grad, group.weight_decay) * rate
                     new += value
-                    params.append(param)
+                    params.append(group.params[position])
                     values.append(new)
         if with_momentum:
             super()._update(lambda group: group.momentum)

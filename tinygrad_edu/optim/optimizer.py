@@ -9,7 +9,13 @@ from ..arrays import Array
 from ..graph import value_of
 from ..mode import using
 from ..tensor import Tensor
-from ..updates import MIXED, clear_gradients, gradient_of, set_gradient, update
+from ..updates import (
+    clear_gradients,
+    gradient_of,
+    gradients_of,
+    refuse_mixed_gradients,
+    set_gradient,
+)
 from .buckets import Bucket, buckets_for
 from .groups import ParamGroup, checked, listed
 
@@ -95,7 +101,7 @@ class Optimizer:
         for bucket in self._buckets:
             if wanted and not wanted(bucket.group):
                 continue
-            grads, missing = [*map(gradient_of, bucket.params)], 0
+            grads, missing = gradients_of(bucket.params), 0
             for grad in grads:
                 if grad is None:
                     missing += 1
@@ -180,12 +186,6 @@ class Optimizer:
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={self.param_groups[0][name]}" for name in self.defaults)
         return f"{type(self).__name__}({len(self.params)} tensors, {settings})"
-
-
-def refuse_mixed_gradients(params: list[Tensor]) -> None:
-    for param in params:
-        if param._grad_age == MIXED:
-            update([param], [value_of(param)])  # raises the error
 
 
 def _as_groups(params: Any) -> list[Any]:
