@@ -10,6 +10,8 @@ from .harness import repeated
 UNARY = """abs arctan cos elu exp expm1 gelu leaky_relu log log10 log1p log2 negative reciprocal
 relu sigmoid sign silu sin softplus sqrt square tan tanh sum mean max min norm ravel trace diag
 diagonal squeeze copy"""
+# These get inputs of both signs, or the processor would guess every branch right.
+SIGNED = "abs elu gelu leaky_relu relu sigmoid sign silu softplus tanh"
 BINARY = """add subtract multiply divide power maximum minimum logaddexp matmul inner tensordot
 mse_loss binary_cross_entropy binary_cross_entropy_with_logits cross_entropy"""
 
@@ -132,6 +134,8 @@ def _job(forward, leaves, tensor, backward, summary=magnitude):
 def _op(name, backward, is_peer, is_large):
     (m, tensor), n = library(is_peer), 384 if is_large else 8
     a, b = _uniform((n, n), 1), _uniform((n, n), 2)
+    if name.split(",")[0] in SIGNED.split():
+        a = 6 * a - 3
     floats = {"a": a, "b": b, "v": _uniform(n), "square": a + n * np.eye(n, dtype=a.dtype)}
     leaves = {key: tensor(array, requires_grad=True) for key, array in floats.items()}
     indices = tensor(np.random.default_rng(0).integers(n, size=n))

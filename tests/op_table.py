@@ -78,6 +78,7 @@ ELEMENTWISE = {
     "elu": (tg.elu, nonzero),
     "softplus": (tg.softplus, real),
     "normal_cdf": (tg.gelu, real),
+    "approximate_cdf": (lambda x: tg.gelu(x, "tanh"), real),
     "copy": (tg.copy, real),
 }
 
@@ -129,8 +130,12 @@ def _windowed(op, *makers, **options):
     return case(lambda *inputs: op(*inputs, window=_WINDOW, **options), *makers)
 
 
-def _by_rows_and_columns(op, *makers):
-    return [case(lambda *inputs, axis=axis: op(*inputs, axis=axis), *makers) for axis in (0, 1)]
+def _per_row_and_channel(op, inputs):
+    layouts = [("row", (2, 3)), ("channel", (2, 3)), ("channel", (2, 3, 1, 2))]
+    return [
+        case(lambda *xs, per=per: op(*xs, per=per), *[real(*shape)] * inputs)
+        for per, shape in layouts
+    ]
 
 
 _WINDOW = convolution.Window((2, 3), stride=(1, 2), before=(1, 0), after=(1, 1))
@@ -142,6 +147,10 @@ _LABELS = np.array([2, 0, 2, 1])
 OP_TABLE = {
     **{name: _elementwise(*entry) for name, entry in ELEMENTWISE.items()},
     **{name: _reduction(function) for name, function in REDUCTIONS.items()},
+    **{
+        f.__name__: [*_reduction(f), case(lambda x, f=f: f(x, 1, ddof=1), real(2, 3))]
+        for f in (tg.var, tg.std)
+    },
     "astype": [case(lambda x: tg.astype(x, x.dtype), real(2, 3))],
     "reshape": [
         case(lambda x: tg.reshape(x, (3, -1)), real(2, 3)),
@@ -173,6 +182,10 @@ OP_TABLE = {
         case(lambda x: x[[0, 1, 1], ..., [2, 0, 0]], real(2, 2, 3)),
         case(lambda x: x[_MASK], real(2, 3)),
         case(lambda x: x[0] * x[1] + x[0] + x, real(2, 3)),
+    ],
+    "diagonal": [
+        case(tg.diagonal, real(2, 3)),
+        case(lambda x: tg.diagonal(x, -1, 2, 0), real(2, 2, 3)),
     ],
     "scatter_add": [
         case(lambda x: tg.pad(x, ((1, 0), (2, 1))), real(2, 3)),
@@ -233,12 +246,13 @@ OP_TABLE = {
     "max_pool2d": [_windowed(convolution.max_pool2d, real(*_IMAGES))],
     "unfold": [_windowed(convolution.unfold, real(*_IMAGES))],
     "fold": [_windowed(convolution.fold, real(2, 3, 2, 2, *_RESULTS[2:]), shape=_IMAGES)],
-    "center": _by_rows_and_columns(normalization.center, real(2, 3)),
-    "mean_square": _by_rows_and_columns(normalization.mean_square, real(2, 3)),
-    "sum_of_products": _by_rows_and_columns(normalization.sum_of_products, real(2, 3), real(2, 3)),
+    "center": _per_row_and_channel(normalization.center, 1),
+    "mean_square": _per_row_and_channel(normalization.mean_square, 1),
+    "sum_of_products": _per_row_and_channel(normalization.sum_of_products, 2),
     "rescale": [
         case(normalization.rescale, real(2, 3), real(2, 1)),
         case(normalization.rescale, real(2, 3), real(3), real(3)),
+        case(normalization.rescale, real(2, 3, 2), real(3), real(3)),
     ],
     "mse_loss": _reductions_of(tg.mse_loss, real(2, 3), real(2, 3)),
     "binary_cross_entropy": _reductions_of(
@@ -257,6 +271,12 @@ OP_TABLE["power"] += [
     case(lambda x: x**2 + x**3 + x**-1 + x**0, nonzero(3)),
     case(lambda x: x**0.5 + 2**x, positive(3)),
 ]
+# Both jump where x / y is whole, so these quotients stay between 2 and 3 in size.
+for _op in (tg.floor_divide, tg.remainder):
+    OP_TABLE[_op.name] = [
+        *_elementwise(_op, between(2.4, 2.8), between(1, 1.1)),
+        case(_op, between(-2.8, -2.4)(3), between(1, 1.1)(3)),
+    ]
 OP_TABLE["leaky_relu"] += [case(lambda x: tg.leaky_relu(x, 1.5), nonzero(2, 3))]
 OP_TABLE["elu"] += [case(lambda x: tg.elu(x, 0.5), nonzero(2, 3))]
 

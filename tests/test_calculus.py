@@ -157,3 +157,21 @@ def test_the_newton_example_agrees_with_scikit_learn():
 def test_errors(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def _filled(x):
+    residuals = np.zeros(2)
+    residuals[0] = x
+    return residuals.sum() + x
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: math.sin(x) * x, lambda x: np.array([x**2, x]).sum() + x, _filled]
+)
+def test_a_conversion_that_loses_part_of_the_derivative_is_refused(f):
+    with pytest.raises(TypeError, match="plain numbers"):
+        tg.grad(f)(1.0)
+
+
+def test_item_and_formatting_are_no_hidden_conversions():
+    assert tg.grad(lambda x: x * x.item() * len(f"{x:.1f}"))(2.0) == 6

@@ -42,11 +42,12 @@ class _Recording:
         if self.result is None:
             raise TypeError("the function returned None: is a return missing?")
         self.outputs = [_as_tensor(leaf) for leaf in leaves(self.result)]
-        if thread.mode.conversions > conversions and not any(y.requires_grad for y in self.outputs):
+        if thread.mode.conversions > conversions:
             raise TypeError(
-                "the function turned a tensor into plain numbers and returned a result with no "
-                "graph, whose derivative would be 0: write tg.stack([a, b]) for np.array([a, b]), "
-                "np.sin for math.sin, and x.item() or x.detach() where no gradient should pass"
+                "the function turned a tensor into plain numbers, which have no graph, so part of "
+                "its derivative would be lost: write tg.stack([a, b]) for np.array([a, b]) or for "
+                "filling an array, np.sin for math.sin, and x.item() or x.detach() where no "
+                "gradient should pass"
             )
         # If the result depends on tracked tensors from outside, someone may differentiate it again.
         self.nested = thread.mode.recording and self._reaches_outside(self.outputs)

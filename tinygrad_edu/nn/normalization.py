@@ -9,8 +9,7 @@ import numpy as np
 from .. import ops, updates
 from ..arrays import Array
 from ..graph import value_of
-from ..ops.normalization import center, mean_square, rescale
-from ..ops.shortcuts import rows, total
+from ..ops.normalization import center, count, mean_square, rescale, spread, sums
 from .checking import as_input, float_dtype, shape_error, whole
 from .module import Module
 from .parameter import Parameter
@@ -41,8 +40,8 @@ class LayerNorm(Module):
             expected = f"(..., {', '.join(map(str, shape))})"
             raise shape_error(self, expected, x, "normalized_shape must equal the last axes")
         size = math.prod(shape)
-        centered = center(_reshaped(x, (x.size // size, size)), axis=1)
-        output = rescale(centered, (mean_square(centered, axis=1) + self.eps) ** -0.5)
+        centered = center(_reshaped(x, (x.size // size, size)), per="row")
+        output = rescale(centered, (mean_square(centered, per="row") + self.eps) ** -0.5)
         if self.weight is not None:
             learned = [_reshaped(p, (size,)) for p in (self.weight, self.bias) if p is not None]
             output = rescale(output, *learned)
@@ -89,30 +88,23 @@ class _BatchNorm(Module):
         if x.size <= self.num_features and (self.training or self.running_mean is None):
             fix = "one sample has no variance, so call model.eval(), or batch with drop_last=True"
             raise shape_error(self, f"(at least 2, {self.num_features}, ...)", x, fix)
-        if x.ndim == 2:
-            return self._normalized_columns(x)
-        features_last = ops.moveaxis(x, 1, -1)
-        output = self._normalized_columns(rows(features_last))
-        return ops.moveaxis(output.reshape(features_last.shape), -1, 1)
-
-    def _normalized_columns(self, x: Array) -> Array:
         if self.training or self.running_mean is None:
-            centered = center(x, axis=0)
-            variance = mean_square(centered, axis=0)
+            centered = center(x, per="channel")
+            variance = mean_square(centered, per="channel")
             if self.running_mean is not None and self.track_running_stats:
                 self._track(value_of(x), value_of(variance))
         else:
-            centered, variance = x - self.running_mean, self.running_var
+            centered, variance = x - spread(self.running_mean, x), self.running_var
         factor = (variance + self.eps) ** -0.5
         if self.weight is None:
             return rescale(centered, factor)
         return rescale(centered, factor * self.weight, self.bias)
 
     def _track(self, x: Array, variance: Array) -> None:
-        count, batches = len(x), value_of(self.num_batches_tracked) + 1
+        n, batches = count(x, per="channel"), value_of(self.num_batches_tracked) + 1
         rate = 1 / batches if self.momentum is None else self.momentum
         running = [self.running_mean, self.running_var]
-        current = [total(x, 0) / count, variance * (count / (count - 1))]
+        current = [sums(x, per="channel") / n, variance * (n / (n - 1))]
         moved = [
             ((1 - rate) * value_of(old) + rate * new).astype(old.dtype)
             for old, new in zip(running, current, strict=True)

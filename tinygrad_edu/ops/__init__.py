@@ -28,6 +28,7 @@ from .reductions import (
     all, any, argmax, argmin, cumsum, log_softmax, logsumexp, max, mean, min, norm, prod, softmax,
     std, sum, var,
 )  # fmt: skip
+from .remainders import floor_divide, remainder
 from .selection import (
     clip, equal, greater, greater_equal, less, less_equal, maximum, minimum, not_equal, where,
 )  # fmt: skip
@@ -42,12 +43,13 @@ __all__ = [
     "abs", "add", "all", "any", "arctan", "argmax", "argmin", "array_split", "astype",
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "broadcast_to", "clip",
     "column_stack", "concatenate", "copy", "cos", "cross_entropy", "cumsum", "diag", "diagonal",
-    "divide", "dot", "einsum", "elu", "equal", "exp", "expand_dims", "expm1", "flip", "gelu",
-    "greater", "greater_equal", "hstack", "inner", "inv", "leaky_relu", "less", "less_equal",
-    "linear", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp", "logsumexp", "matmul",
-    "max", "maximum", "mean", "min", "minimum", "moveaxis", "mse_loss", "multiply", "negative",
-    "norm", "not_equal", "outer", "pad", "power", "prod", "ravel", "reciprocal", "relu", "repeat",
-    "reshape", "sigmoid", "sign", "silu", "sin", "softmax", "softplus", "solve", "split", "sqrt",
-    "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "take", "take_along_axis",
-    "tan", "tanh", "tensordot", "tile", "trace", "transpose", "var", "vdot", "vstack", "where",
+    "divide", "dot", "einsum", "elu", "equal", "exp", "expand_dims", "expm1", "flip",
+    "floor_divide", "gelu", "greater", "greater_equal", "hstack", "inner", "inv", "leaky_relu",
+    "less", "less_equal", "linear", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp",
+    "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "moveaxis", "mse_loss",
+    "multiply", "negative", "norm", "not_equal", "outer", "pad", "power", "prod", "ravel",
+    "reciprocal", "relu", "remainder", "repeat", "reshape", "sigmoid", "sign", "silu", "sin",
+    "softmax", "softplus", "solve", "split", "sqrt", "square", "squeeze", "stack", "std",
+    "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile",
+    "trace", "transpose", "var", "vdot", "vstack", "where",
 ]  # fmt: skip

@@ -7,21 +7,33 @@ import numpy as np
 from ..arrays import Array
 from ..graph import arraylike
 from ..registry import register_op
+from .vectorized import (
+    capped,
+    clipped,
+    expm1_of_negative,
+    floored,
+    is_long_float32,
+    log1p_of_fraction,
+    normal_probability,
+    select,
+)
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def _sigmoid(x: Array) -> Array:
-    odds = np.exp(np.minimum(x, 40.0))  # past 40 the result rounds to 1, and exp would overflow
+    odds = np.exp(capped(x, 40.0))  # past 40 the result rounds to 1, and exp would overflow
     return odds / (1 + odds)
 
 
 sigmoid = register_op("sigmoid", _sigmoid, lambda grad, output, x: grad * output * (1 - output))
 tanh = register_op("tanh", np.tanh, lambda grad, output, x: grad * (1 - output * output))
-relu = register_op("relu", lambda x: np.maximum(x, 0), lambda grad, output, x: grad * (x > 0))
+relu = register_op("relu", lambda x: floored(x, 0), lambda grad, output, x: grad * (x > 0))
 
 _leaky_relu = register_op(
     "leaky_relu",
-    lambda x, alpha: np.maximum(x, alpha * x) if 0 < alpha <= 1 else np.where(x > 0, x, alpha * x),
-    lambda grad, output, x, alpha: np.where(x > 0, grad, alpha * grad),
+    lambda x, alpha: np.maximum(x, alpha * x) if 0 < alpha <= 1 else select(x > 0, x, alpha * x),
+    lambda grad, output, x, alpha: select(x > 0, grad, alpha * grad),
 )
 
 
@@ -32,8 +44,8 @@ def leaky_relu(x: Array, alpha: float = 0.01) -> Array:
 
 _elu = register_op(
     "elu",
-    lambda x, alpha: np.maximum(x, 0) + alpha * np.expm1(np.minimum(x, 0.0)),
-    lambda grad, output, x, alpha: np.where(x > 0, grad, grad * (output + alpha)),
+    lambda x, alpha: floored(x, 0) + alpha * expm1_of_negative(capped(x, 0.0)),
+    lambda grad, output, x, alpha: select(x > 0, grad, grad * (output + alpha)),
 )
 
 
@@ -44,20 +56,28 @@ def elu(x: Array, alpha: float = 1.0) -> Array:
 
 softplus = register_op(
     "softplus",
-    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-1.0 * np.abs(x))),
+    lambda x: floored(x, 0) + log1p_of_fraction(np.exp(-1.0 * np.abs(x))),
     lambda grad, output, x: grad * sigmoid(x),
 )
+
+
+def _logaddexp(x: Array, y: Array) -> Array:
+    larger = np.maximum(x, y)
+    if not is_long_float32(larger):
+        return np.logaddexp(x, y)
+    finite = clipped(larger, -_FLOAT32_MAX, _FLOAT32_MAX)  # inf - inf would be NaN
+    return larger + log1p_of_fraction(np.exp(capped(np.minimum(x, y) - finite, 0.0)))
 
 
 def _share(x: Array, y: Array) -> Array:
     """exp(x) / (exp(x) + exp(y)), which is one half also where both are -inf."""
     both_infinite = (x == y) & (abs(x) == np.inf)
-    return sigmoid(np.where(both_infinite, 0, x - y))
+    return sigmoid(select(both_infinite, 0, x - y))
 
 
 logaddexp = register_op(
     "logaddexp",
-    np.logaddexp,
+    _logaddexp,
     lambda grad, output, x, y: grad * _share(x, y),
     lambda grad, output, x, y: grad * _share(y, x),
 )
@@ -69,16 +89,19 @@ def silu(x: Array) -> Array:
     return x * sigmoid(x)
 
 
-def _normal_cdf(x: Array) -> Array:
-    from scipy.special import erfc  # SciPy is slow to import, and only gelu needs it
-
-    return 0.5 * erfc(x * -math.sqrt(0.5))
-
-
 normal_cdf = register_op(
     "normal_cdf",
-    _normal_cdf,
+    normal_probability,
     lambda grad, output, x: grad * np.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi)),
+)
+
+# The usual approximation is (1 + tanh(u)) / 2 for a cubic u, and that equals sigmoid(2u).
+_LINEAR = 2 * math.sqrt(2 / math.pi)
+_CUBIC = 0.044715 * _LINEAR
+approximate_cdf = register_op(
+    "approximate_cdf",
+    lambda x: _sigmoid(x * (_LINEAR + _CUBIC * x * x)),
+    lambda grad, output, x: grad * output * (1 - output) * (_LINEAR + 3 * _CUBIC * x * x),
 )
 
 
@@ -87,7 +110,6 @@ def gelu(x: Array, approximate: str = "none") -> Array:
     x = arraylike(x)
     if approximate == "none":
         return x * normal_cdf(x)
-    if approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2u)
-        slope = 2 * math.sqrt(2 / math.pi)
-        return x * sigmoid(x * (slope + slope * 0.044715 * x * x))
+    if approximate == "tanh":
+        return x * approximate_cdf(x)
     raise ValueError(f"gelu expected approximate='none' or 'tanh', but found {approximate!r}")

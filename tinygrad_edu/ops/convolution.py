@@ -16,9 +16,10 @@ import numpy as np
 from ..arrays import Array, Shape
 from ..graph import Op
 from ..registry import register_op
-from .shortcuts import rows, total
+from .normalization import sums
+from .shortcuts import rows
 
-_CHUNK = 2**20  # elements in the rows of a few images: a whole batch of them would leave the cache
+_CHUNK = 2**18  # elements in the rows of a few images: a whole batch of them would leave the cache
 _FEW_CHANNELS = 5  # NumPy copies run by run, and a run of fewer channels is not worth starting
 
 
@@ -227,7 +228,7 @@ conv2d: Op = register_op(
         grad, weight, window=window, shape=x.shape
     ),
     lambda grad, output, x, weight, bias=None, *, window: conv2d_weight(x, grad, window=window),
-    lambda grad, output, x, weight, bias, window: total(_pixel_rows(grad), 0),
+    lambda grad, output, x, weight, bias, window: sums(grad, per="channel"),
 )
 conv2d_input: Op = register_op(
     "conv2d_input",

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..arrays import Array, Axis, Shape
 from ..graph import arraylike, value_of
 from ..registry import register_op
-from .shapes import along, at_least, axes_of, copy, moveaxis, ravel
+from .broadcasting import stretch
+from .shapes import along, at_least, axes_of, copy, moveaxis, ravel, reshape
 
 
 class Scattered:
@@ -59,15 +61,25 @@ getitem = register_op(
 def _scatter_add(*pieces: Array, indices: Sequence[Any], shape: Shape) -> Array:
     output = np.zeros(shape, pieces[0].dtype)
     for piece, index in zip(pieces, indices, strict=True):
-        if not any(map(_can_repeat, index if type(index) is tuple else (index,))):
-            output[index] += piece
-        elif type(index) is np.ndarray:  # whole rows: `add.at` is only quick on a flat array
-            width = math.prod(shape[1:])
-            flat = index.reshape(-1, 1).astype(np.intp) * width + np.arange(width)
-            np.add.at(output.reshape(-1), flat.reshape(-1), piece.reshape(-1))
+        if any(map(_can_repeat, index if type(index) is tuple else (index,))):
+            _add_at(output, index, piece)
+        elif len(pieces) == 1:
+            output[index] = piece
         else:
-            np.add.at(output, index, piece)
+            output[index] += piece
     return output
+
+
+def _add_at(output: Array, index: Any, piece: Array) -> None:
+    """`np.add.at`, which is several times quicker on flat arrays."""
+    if type(index) is np.ndarray:  # whole rows
+        width = math.prod(output.shape[1:])
+        positions = index.reshape(-1, 1).astype(np.intp) * width + np.arange(width)
+    elif 8 * piece.size > output.size:  # numbering every element is worth it
+        positions = np.arange(output.size).reshape(output.shape)[index]
+    else:
+        return np.add.at(output, index, piece)
+    np.add.at(output.reshape(-1), positions.reshape(-1), piece.reshape(-1))
 
 
 def _can_repeat(index: Any) -> bool:
@@ -105,7 +117,7 @@ def array_split(x: Array, indices_or_sections: int | Sequence[int], axis: int = 
 
 def split(x: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Array]:
     parts = array_split(x, indices_or_sections, axis)
-    if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
+    if parts[0].shape != parts[-1].shape and np.ndim(indices_or_sections) == 0:
         raise ValueError(
             f"split cannot divide shape {np.shape(x)} into {indices_or_sections} equal sections "
             f"along axis {axis}: use array_split for unequal ones"
@@ -127,28 +139,50 @@ def take_along_axis(x: Array, indices: Array, axis: int | None = -1) -> Array:
     return getitem(x, index=tuple(index))
 
 
-def _rearranged(x: Array, axis: int | None, rearrange: Any) -> Array:
-    """Let a NumPy function shuffle the positions along an axis, and fetch what is there."""
-    x = ravel(x) if axis is None else arraylike(x)
-    return take(x, rearrange(np.arange(x.shape[axis or 0])), axis or 0)
+def _copies(x: Array, counts: Sequence[int], before: Sequence[int], shape: Shape) -> Array:
+    """Broadcast `x` along a new axis `before` some of its own, and merge the axes into `shape`."""
+    if min(counts, default=0) < 0:
+        raise ValueError(f"expected to make 0 or more copies, but found {min(counts)}")
+    spaced, stretched = list(x.shape), list(x.shape)
+    for axis, count in zip(reversed(before), reversed(counts), strict=True):
+        spaced.insert(axis, 1)
+        stretched.insert(axis, count)
+    return reshape(copy(stretch(reshape(x, tuple(spaced)), shape=tuple(stretched))), shape)
 
 
 def repeat(x: Array, repeats: Array, axis: int | None = None) -> Array:
-    return _rearranged(x, axis, lambda positions: np.repeat(positions, repeats))
+    x = ravel(x) if axis is None else at_least(x, 1)
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    if type(repeats) is not int or axis == x.ndim - 1:  # broadcasting is slow along short runs
+        return take(x, np.repeat(np.arange(x.shape[axis]), repeats), axis)
+    shape = (*x.shape[:axis], x.shape[axis] * repeats, *x.shape[axis + 1 :])
+    return _copies(x, [repeats], [axis + 1], shape)
 
 
 def tile(x: Array, reps: int | Sequence[int]) -> Array:
-    counts = np.atleast_1d(reps).tolist()
+    counts = np.asarray(reps).reshape(-1).tolist()
     x = at_least(x, len(counts))
-    for axis, count in enumerate(counts, start=x.ndim - len(counts)):
-        x = take(x, np.tile(np.arange(x.shape[axis]), count), axis)
-    return x
+    counts = [1] * (x.ndim - len(counts)) + counts
+    return _copies(x, counts, range(x.ndim), tuple(map(operator.mul, counts, x.shape)))
+
+
+def _diagonal_index(x: Array, offset: int) -> tuple[Any, ...]:
+    rows = np.arange(max(0, -offset), min(x.shape[-2], x.shape[-1] - offset))
+    return ..., rows, rows + offset
+
+
+_diagonal = register_op(
+    "diagonal",
+    lambda x, offset: x.diagonal(offset, -2, -1),
+    lambda grad, output, x, offset: Scattered(grad, _diagonal_index(x, offset), like=x),
+)
 
 
 def diagonal(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    x = moveaxis(x, (axis1, axis2), (-2, -1))
-    rows = np.arange(max(0, -offset), min(x.shape[-2], x.shape[-1] - offset))
-    return x[..., rows, rows + offset]
+    x = arraylike(x)
+    if (x.ndim, axis1, axis2) != (2, 0, 1):
+        x = moveaxis(x, (axis1, axis2), (-2, -1))
+    return _diagonal(x, offset=offset)
 
 
 def diag(x: Array, k: int = 0) -> Array:
@@ -166,20 +200,29 @@ def pad(x: Array, pad_width: Any, mode: str = "constant", constant_values: Any =
     x = arraylike(x)
     if not x.ndim:
         return copy(x)
-    widths = np.broadcast_to(pad_width, (x.ndim, 2))
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
-        raise ValueError(f"pad expected whole widths of at least 0, but found {pad_width}")
+    widths = _pad_widths(pad_width, x.ndim)
     if mode in ("edge", "reflect", "symmetric", "wrap"):
         for axis, width in enumerate(widths):
             x = take(x, np.pad(np.arange(x.shape[axis]), width, mode), axis)  # type: ignore[call-overload]
         return x
     if mode != "constant":
         raise TypeError(f"pad has no derivative in mode {mode!r}")
-    before, size = widths[:, 0].tolist(), (widths.sum(axis=1) + x.shape).astype(int).tolist()
-    inside = tuple(slice(start, start + n) for start, n in zip(before, x.shape, strict=True))
-    padded = scatter_add(x, indices=(inside,), shape=tuple(size))
+    axes = list(zip(widths, x.shape, strict=True))
+    inside = tuple([slice(before, before + n) for (before, _), n in axes])
+    shape = tuple([before + n + after for (before, after), n in axes])
+    padded = scatter_add(x, indices=(inside,), shape=shape)
     if type(constant_values) is int and constant_values == 0:
         return padded
     if getattr(constant_values, "requires_grad", False):
         raise TypeError("pad has no derivative for constant_values: use concatenate")
     return padded + np.pad(np.zeros(x.shape, x.dtype), widths, constant_values=constant_values)
+
+
+def _pad_widths(pad_width: Any, ndim: int) -> list[list[int]]:
+    """How much goes before and after, for each axis."""
+    given = np.asarray(pad_width)
+    if given.dtype.kind not in "iu" or min(given.flat, default=0) < 0:
+        raise ValueError(f"pad expected whole widths of at least 0, but found {pad_width}")
+    widths = np.empty((ndim, 2), int)
+    widths[...] = given
+    return list(widths.tolist())

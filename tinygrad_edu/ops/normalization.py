@@ -1,52 +1,85 @@
-"""The steps of normalising the rows or the columns of a matrix.
+"""The steps of normalising `per="row"` of a matrix, or `per="channel"` (axis 1) of a batch.
 
-Plain operators could do each of them, but would make several more passes over the matrix.
+A statistic per row is a column, and one per channel is a flat vector. Plain operators could do
+each step, but would make several more passes over the data.
 """
+
+import math
 
 import numpy as np
 
 from ..arrays import Array
 from ..graph import Op
 from ..registry import register_op
-from .shortcuts import total
-
-center: Op = register_op(
-    "center",
-    lambda x, axis: x - total(x, axis, keepdims=True) / x.shape[axis],
-    lambda grad, output, x, axis: center(grad, axis=axis),
-)
+from .shortcuts import sum_along, total
 
 
-def _sum_of_products(a: Array, b: Array, axis: int) -> Array:
-    """`(a * b).sum(axis)`, shaped to broadcast against them: a column, or a flat row."""
-    return np.vecdot(a, b)[:, None] if axis else np.einsum("ij,ij->j", a, b)
+def count(x: Array, per: str) -> int:
+    """How many elements go into one statistic."""
+    return int(x.shape[1] if per == "row" else x.shape[0] * math.prod(x.shape[2:]))
 
 
-sum_of_products = register_op(
-    "sum_of_products",
-    _sum_of_products,
-    lambda grad, output, a, b, axis: grad * b,
-    lambda grad, output, a, b, axis: grad * a,
-)
-mean_square = register_op(
-    "mean_square",
-    lambda x, axis: _sum_of_products(x, x, axis) / x.shape[axis],
-    lambda grad, output, x, axis: grad * (2 / x.shape[axis]) * x,
-)
+def sums(x: Array, per: str) -> Array:
+    if per == "row":
+        return total(x, 1, keepdims=True)
+    return total(x, 0) if x.ndim == 2 else _channel_sums(sum_along(x, 0))
+
+
+def _channel_sums(sample: Array) -> Array:
+    return total(sample.reshape((len(sample), math.prod(sample.shape[1:]))), 1)
+
+
+def _sum_of_products(a: Array, b: Array, per: str) -> Array:
+    """`sums(a * b)`, without storing the products."""
+    if per == "row":
+        return np.vecdot(a, b)[:, None]
+    sample = np.einsum("i...,i...->...", a, b)
+    return sample if a.ndim == 2 else _channel_sums(sample)
+
+
+def spread(statistic: Array, x: Array) -> Array:
+    """The statistic in a shape that broadcasts against `x`."""
+    if x.ndim == 2:
+        return statistic
+    statistic = statistic.reshape((-1,) + (1,) * (x.ndim - 2))
+    if type(x) is np.ndarray is type(statistic) and len(x) > 1 and x.size > 4096:
+        # A whole sample, laid out like `x`, lets NumPy work in long runs wherever the channels lie.
+        sample = np.empty_like(x[0], statistic.dtype)
+        sample[...] = statistic
+        return sample
+    return statistic
 
 
 def _rescale(x: Array, factor: Array, shift: Array = None) -> Array:
-    """`x * factor + shift`, where `factor` is a column or a flat row."""
-    output = x * factor
+    """`x * factor + shift`, with a factor per row or per channel, and a shift per channel."""
+    output = x * spread(factor, x)
     if shift is None:
         return output
-    return np.add(output, shift, out=output if output.dtype == shift.dtype else None)
+    return np.add(output, spread(shift, x), out=output if output.dtype == shift.dtype else None)
 
 
-rescale = register_op(
+center: Op = register_op(
+    "center",
+    lambda x, per: x - spread(sums(x, per) / count(x, per), x),
+    lambda grad, output, x, per: center(grad, per=per),
+)
+mean_square = register_op(
+    "mean_square",
+    lambda x, per: _sum_of_products(x, x, per) / count(x, per),
+    lambda grad, output, x, per: rescale(x, grad * (2 / count(x, per))),
+)
+sum_of_products: Op = register_op(
+    "sum_of_products",
+    _sum_of_products,
+    lambda grad, output, a, b, per: rescale(b, grad),
+    lambda grad, output, a, b, per: rescale(a, grad),
+)
+rescale: Op = register_op(
     "rescale",
     _rescale,
-    lambda grad, output, x, factor, shift=None: grad * factor,
-    lambda grad, output, x, factor, shift=None: sum_of_products(grad, x, axis=factor.ndim - 1),
-    lambda grad, output, x, factor, shift: grad,
+    lambda grad, output, x, factor, shift=None: rescale(grad, factor),
+    lambda grad, output, x, factor, shift=None: sum_of_products(
+        grad, x, per="row" if factor.ndim == 2 else "channel"
+    ),
+    lambda grad, output, x, factor, shift: sums(grad, per="channel"),
 )

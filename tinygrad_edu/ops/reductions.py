@@ -1,5 +1,6 @@
 """Ops that combine the elements along some axes."""
 
+import builtins
 import math
 from typing import Any
 
@@ -9,29 +10,40 @@ from ..arrays import Array, Axis
 from ..graph import Op, arraylike
 from ..registry import register_op
 from . import arithmetic
-from .broadcasting import stretch
+from .broadcasting import broadcast_to
 from .indexing import flip
 from .shapes import astype, axes_of, concatenate, inverse_order, ravel
 from .shortcuts import largest, sum_along, total
 
+_LARGE = 4096  # up to this size, a sum is NumPy's own to the last bit
 
-def _aligned(reduced: Array, x: Array, axis: Axis) -> Array:
+
+def aligned(reduced: Array, x: Array, axis: Axis) -> Array:
     """Put the reduced axes back with size 1, so that `reduced` broadcasts against `x`."""
     if axis is None or reduced.ndim == x.ndim:
         return reduced
-    axes = axes_of(x, axis)
-    return reduced.reshape(tuple(1 if a in axes else n for a, n in enumerate(x.shape)))
+    shape = list(x.shape)
+    for a in axes_of(x, axis):
+        shape[a] = 1
+    return reduced.reshape(tuple(shape))
 
 
-def _count(x: Array, axis: Axis) -> int:
-    return int(x.size) if axis is None else math.prod(x.shape[a] for a in axes_of(x, axis))
+def count(x: Array, axis: Axis) -> int:
+    """How many elements of `x` go into each result."""
+    if type(axis) is int and -x.ndim <= axis < x.ndim:
+        return int(x.shape[axis])
+    return int(x.size) if axis is None else math.prod([x.shape[a] for a in axes_of(x, axis)])
+
+
+def _no_list(axis: Axis) -> Axis:
+    return tuple(axis) if type(axis) is list else axis
 
 
 def _reduction(op: Op) -> Any:
     """The op under NumPy's signature, where `axis` may come by position."""
 
     def reduce(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
-        return op(x, axis=tuple(axis) if type(axis) is list else axis, keepdims=keepdims)
+        return op(x, axis=_no_list(axis), keepdims=keepdims)
 
     reduce.__name__ = reduce.__qualname__ = op.name
     reduce.__doc__ = f"The {op.name} over `axis`: one axis, a tuple of axes, or None for all."
@@ -42,52 +54,81 @@ def _with(ufunc: Any) -> Any:
     return lambda x, axis, keepdims: ufunc.reduce(x, axis, None, None, keepdims)
 
 
-def _sum_rule(grad: Array, output: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
-    return stretch(_aligned(grad, x, axis), shape=x.shape)
+def _sum(x: Array, axis: Axis, keepdims: bool) -> Array:
+    # Down a contiguous column NumPy adds in pairs, which is more exact than `total` would be.
+    if type(x) is np.ndarray and x.size > _LARGE and x.flags.c_contiguous and x.shape[-1] > 1:
+        return total(x, axis, keepdims)
+    return sum_along(x, axis, None, None, keepdims)
 
 
 def _mean(x: Array, axis: Axis, keepdims: bool) -> Array:
-    return sum_along(x, axis, keepdims=keepdims) / _count(x, axis)
+    return _sum(x, axis, keepdims) / count(x, axis)
 
 
-def _mean_rule(grad: Array, output: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
-    return _sum_rule(grad / _count(x, axis), output, x, axis, keepdims)
+def _extreme(ufunc: Any) -> Any:
+    def extreme(x: Array, axis: Axis, keepdims: bool) -> Array:
+        # NumPy starts afresh on every row, so many short rows are quicker as a few long ones.
+        if type(x) is np.ndarray and x.ndim == 2 and axis in (1, -1) and x.shape[1] < 48 < len(x):
+            return ufunc.reduce(x.T.copy(), 0, None, None, keepdims).T
+        return ufunc.reduce(x, axis, None, None, keepdims)
+
+    return extreme
 
 
 def _extreme_rule(grad: Array, output: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
-    winners = x == _aligned(output, x, axis)
+    winners = x == aligned(output, x, axis)
     ties = sum(astype(winners, x.dtype), axis, keepdims=True)
-    return _aligned(grad, x, axis) / ties * winners
+    return aligned(grad, x, axis) / ties * winners
 
 
-def _prod_rule(grad: Array, output: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
+def product_of_others(x: Array, axis: Axis) -> Array:
+    """For each element, the product of the rest. `prod(x) / x` would fail at a zero."""
     if not x.ndim:
-        return grad
+        return 1
     axes = axes_of(x, axis)
     order = (*(a for a in range(x.ndim) if a not in axes), *axes)
     moved = x.transpose(order)
-    flat = moved.reshape((*moved.shape[: x.ndim - len(axes)], _count(x, axis)))
-    others = _product_of_others(flat).reshape(moved.shape).transpose(inverse_order(order))
-    return _aligned(grad, x, axis) * others
+    flat = moved.reshape((*moved.shape[: x.ndim - len(axes)], count(x, axis)))
+    return _others_in_row(flat).reshape(moved.shape).transpose(inverse_order(order))
 
 
-def _product_of_others(x: Array) -> Array:
-    """Along the last axis. Dividing the whole product by `x` would fail at a zero."""
+def _others_in_row(x: Array) -> Array:
+    """Pair the elements up: each needs its partner, times the product of the other pairs."""
     length, half = x.shape[-1], (x.shape[-1] + 1) // 2
     if length <= 1:
         return np.ones(x.shape, x.dtype)
     if length % 2:
         x = concatenate([x, np.ones((*x.shape[:-1], 1), x.dtype)], -1)
     left, right = x[..., :half], x[..., half:]
-    other_pairs = _product_of_others(left * right)
+    other_pairs = _others_in_row(left * right)
     return concatenate([other_pairs * right, other_pairs * left], -1)[..., :length]
 
 
-sum = _reduction(register_op("sum", _with(np.add), _sum_rule))
-mean = _reduction(register_op("mean", _mean, _mean_rule))
-max = _reduction(register_op("max", _with(np.maximum), _extreme_rule))
-min = _reduction(register_op("min", _with(np.minimum), _extreme_rule))
-prod = _reduction(register_op("prod", _with(np.multiply), _prod_rule))
+sum = _reduction(
+    register_op(
+        "sum",
+        _sum,
+        lambda grad, output, x, axis, keepdims: broadcast_to(aligned(grad, x, axis), x.shape),
+    )
+)
+mean = _reduction(
+    register_op(
+        "mean",
+        _mean,
+        lambda grad, output, x, axis, keepdims: broadcast_to(
+            aligned(grad, x, axis) / count(x, axis), x.shape
+        ),
+    )
+)
+max = _reduction(register_op("max", _extreme(np.maximum), _extreme_rule))
+min = _reduction(register_op("min", _extreme(np.minimum), _extreme_rule))
+prod = _reduction(
+    register_op(
+        "prod",
+        _with(np.multiply),
+        lambda grad, output, x, axis, keepdims: aligned(grad, x, axis) * product_of_others(x, axis),
+    )
+)
 
 # Positions and truth values have no slope, so these need no rules.
 argmax = _reduction(Op("argmax", np.argmax))
@@ -96,7 +137,9 @@ any = _reduction(Op("any", _with(np.logical_or)))
 all = _reduction(Op("all", _with(np.logical_and)))
 
 _cumsum = register_op(
-    "cumsum", np.cumsum, lambda grad, output, x, axis: flip(cumsum(flip(grad, axis), axis), axis)
+    "cumsum",
+    lambda x, axis: x.cumsum(axis),
+    lambda grad, output, x, axis: flip(cumsum(flip(grad, axis), axis), axis),
 )
 
 
@@ -106,13 +149,13 @@ def cumsum(x: Array, axis: int | None = None) -> Array:
 
 
 def _length_rule(grad: Array, output: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
-    length = _aligned(output, x, axis)
-    return _aligned(grad, x, axis) * (length != 0) * (x / (length + (length == 0)))
+    length = aligned(output, x, axis)
+    return aligned(grad, x, axis) * (length != 0) * (x / (length + (length == 0)))
 
 
 _length = _reduction(
     register_op(
-        "norm", lambda x, axis, keepdims: np.sqrt(sum(x * x, axis, keepdims=keepdims)), _length_rule
+        "norm", lambda x, axis, keepdims: np.sqrt(_sum(x * x, axis, keepdims)), _length_rule
     )
 )
 
@@ -138,22 +181,51 @@ def norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -
     return (powers + (powers == 0)) ** (1 / ord) * (powers != 0)  # slope 0 at 0
 
 
-def _deviations(x: Array, axis: Axis, ddof: float) -> tuple[Array, float]:
-    x = arraylike(x)
-    freedom = _count(x, axis) - ddof
-    return x - mean(x, axis, keepdims=True), freedom if freedom > 0 else 0
+def freedom(x: Array, axis: Axis, ddof: float) -> float:
+    """The degrees of freedom, by which a variance is divided."""
+    return builtins.max(count(x, axis) - float(ddof), 0.0)
+
+
+def centered(x: Array, axis: Axis) -> Array:
+    """`x` less its mean. Equal numbers give exactly 0, and no rounding error to follow."""
+    roughly = x - mean(x, axis, keepdims=True)
+    return roughly - mean(roughly, axis, keepdims=True)
+
+
+def _var(x: Array, axis: Axis, ddof: float, keepdims: bool) -> Array:
+    deviations = x - _mean(x, axis, keepdims=True)
+    return _sum(deviations * deviations, axis, keepdims) / freedom(x, axis, ddof)
+
+
+def _std(x: Array, axis: Axis, ddof: float, keepdims: bool) -> Array:
+    return np.sqrt(_var(x - _mean(x, axis, keepdims=True), axis, ddof, keepdims))  # as `centered`
+
+
+def _std_rule(
+    grad: Array, output: Array, x: Array, axis: Axis, ddof: float, keepdims: bool
+) -> Array:
+    deviations = centered(x, axis)
+    length = norm(deviations, axis=axis, keepdims=True)
+    scaled = aligned(grad, x, axis) / math.sqrt(freedom(x, axis, ddof))
+    return scaled * (length != 0) * (deviations / (length + (length == 0)))
+
+
+_var_op = register_op(
+    "var",
+    _var,
+    lambda grad, output, x, axis, ddof, keepdims: (
+        aligned(grad, x, axis) * 2 / freedom(x, axis, ddof) * centered(x, axis)
+    ),
+)
+_std_op = register_op("std", _std, _std_rule)
 
 
 def var(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    deviations, freedom = _deviations(x, axis, ddof)
-    return sum(arithmetic.square(deviations), axis, keepdims=keepdims) / freedom
+    return _var_op(x, axis=_no_list(axis), ddof=ddof, keepdims=keepdims)
 
 
 def std(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    deviations, freedom = _deviations(x, axis, ddof)
-    # The mean of equal numbers can be off by a rounding error, which is no direction to follow.
-    deviations = deviations - mean(deviations, axis, keepdims=True)
-    return _length(deviations, axis, keepdims=keepdims) / math.sqrt(freedom)
+    return _std_op(x, axis=_no_list(axis), ddof=ddof, keepdims=keepdims)
 
 
 def _logsumexp(x: Array, axis: Axis, keepdims: bool) -> Array:
@@ -183,7 +255,7 @@ logsumexp = _reduction(
     register_op(
         "logsumexp",
         _logsumexp,
-        lambda grad, output, x, axis, keepdims: _aligned(grad, x, axis) * softmax(x, axis),
+        lambda grad, output, x, axis, keepdims: aligned(grad, x, axis) * softmax(x, axis),
     )
 )
 _softmax_op = register_op("softmax", _softmax, _softmax_rule)

@@ -7,6 +7,7 @@ import numpy as np
 from ..arrays import Array, warn_if_column_meets_vector
 from ..graph import Node, Op
 from ..registry import register_op
+from .vectorized import clipped, select
 
 # True and False have no slope, so these need no rules.
 equal = Op("equal", operator.eq)
@@ -22,10 +23,10 @@ invert = Op("invert", operator.invert)
 
 _where = register_op(
     "where",
-    np.where,
+    select,
     None,
-    lambda grad, output, condition, x, y: np.where(condition, grad, 0),
-    lambda grad, output, condition, x, y: np.where(condition, 0, grad),
+    lambda grad, output, condition, x, y: select(condition, grad, 0),
+    lambda grad, output, condition, x, y: select(condition, 0, grad),
 )
 
 
@@ -58,7 +59,7 @@ minimum = register_op(
 )
 _clip = register_op(
     "clip",
-    lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    clipped,
     lambda grad, output, x, low, high: grad * ((low <= x) & (x <= high)),
     lambda grad, output, x, low, high: grad * ((x < low) & (low <= high)),
     lambda grad, output, x, low, high: grad * ((high < x) | (high < low)),

@@ -45,19 +45,26 @@ def ravel(x: Array) -> Array:
 
 def axes_of(x: Array, axis: Axis) -> Shape:
     """`axis` as a tuple of non-negative axes. None means all of them."""
+    if type(axis) is int:
+        return (normalize_axis_index(axis, x.ndim),)
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
 
 
 def squeeze(x: Array, axis: Axis = None) -> Array:
     x = arraylike(x)
+    if axis is None:
+        return reshape(x, tuple([n for n in x.shape if n != 1]))
     axes = () if not x.ndim and axis in (0, -1) else axes_of(x, axis)
-    if axis is not None and any(x.shape[a] != 1 for a in axes):
+    if any(x.shape[a] != 1 for a in axes):
         raise ValueError(f"squeeze expected size 1 along axis {axis}, but found shape {x.shape}")
-    return reshape(x, tuple(n for a, n in enumerate(x.shape) if n != 1 or a not in axes))
+    return reshape(x, tuple([n for a, n in enumerate(x.shape) if a not in axes]))
 
 
 def expand_dims(x: Array, axis: int | Sequence[int]) -> Array:
     x = arraylike(x)
+    if type(axis) is int:
+        cut = normalize_axis_index(axis, x.ndim + 1)
+        return reshape(x, (*x.shape[:cut], 1, *x.shape[cut:]))
     ndim = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
     new_axes, sizes = normalize_axis_tuple(axis, ndim), iter(x.shape)
     return reshape(x, tuple(1 if a in new_axes else next(sizes) for a in range(ndim)))
