@@ -90,9 +90,9 @@ def test_reductions(name, shape):
             assert_same(getattr(tg, name)(x, **options), getattr(np, name)(x, **options))
 
 
-def test_a_long_float32_column_is_summed_in_pairs():
-    column = np.full((2**22, 1), 0.1, np.float32)
-    assert_same(tg.mean(column, 0), [0.1], 1e-6, 0)
+@pytest.mark.parametrize("shape, axis", [((2**22, 1), 0), (2**22, 0), ((9, 1000), 1), (8000, None)])
+def test_long_float32_runs_are_summed_in_pairs(shape, axis):
+    assert np.abs(tg.mean(np.full(shape, 0.1, np.float32), axis) - 0.1).max() < 5e-8
 
 
 @pytest.mark.parametrize(

@@ -55,8 +55,9 @@ def _with(ufunc: Any) -> Any:
 
 
 def _sum(x: Array, axis: Axis, keepdims: bool) -> Array:
-    # Down a contiguous column NumPy adds in pairs, which is more exact than `total` would be.
-    if type(x) is np.ndarray and x.size > _LARGE and x.flags.c_contiguous and x.shape[-1] > 1:
+    # Along a long contiguous run NumPy adds in pairs, which is more exact than `total` would be.
+    is_large = type(x) is np.ndarray and x.size > _LARGE and x.ndim > 1 and x.flags.c_contiguous
+    if is_large and axis is not None and x.shape[-1] > 1 and (axis == 0 or x.shape[-1] <= 128):
         return total(x, axis, keepdims)
     return sum_along(x, axis, None, None, keepdims)
 
