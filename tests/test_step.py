@@ -56,6 +56,14 @@ def test_total_is_a_sum(shape, axis, keepdims):
     np.testing.assert_allclose(found, x.sum(axis, keepdims=keepdims), rtol=1e-12, strict=True)
 
 
+def test_a_long_outer_product():
+    column, row, buffer = np.arange(40.0)[:, None], np.arange(600.0)[None], np.getbufsize()
+    np.testing.assert_array_equal(tg.matmul(column, row), column @ row, strict=True)
+    assert np.getbufsize() == buffer
+    with pytest.raises(ValueError, match="matmul on shapes"):
+        tg.matmul(np.ones((40, 600)), row)
+
+
 @pytest.mark.parametrize("rows", [(), (0,), (1,), (5,), (5000,), (2, 2)])
 @pytest.mark.parametrize("bias", [np.ones(2, "f"), np.array([0.1, 0.2]), np.ones((1, 1), "f")])
 def test_linear_adds_any_bias(rows, bias):
@@ -107,3 +115,23 @@ def test_an_optimizer_sees_writes_between_its_steps():
     step()
     assert [*w.tolist(), b.item()] == pytest.approx([9, 0.5, 19.5])
     assert before == pytest.approx([0.5, 1.5])
+
+
+def test_a_data_frame_never_drops_the_graph_of_a_product():
+    pd = pytest.importorskip("pandas")
+    frame, w = pd.DataFrame(np.ones((3, 2))), tg.Tensor([1.0, 2.0], requires_grad=True)
+    for data in (frame, frame.iloc[0]):
+        with pytest.raises(TypeError, match=r"tg\.matmul"):
+            data @ w
+    tg.matmul(frame, w).sum().backward()
+    assert w.grad.tolist() == [3, 3]
+    assert (frame @ w.detach()).tolist() == [3, 3, 3]
+
+
+def test_a_loss_can_be_rounded():
+    assert round(tg.Tensor(0.12345, requires_grad=True), 3) == 0.123
+
+
+def test_cross_entropy_says_what_to_do_when_the_classes_are_last():
+    with pytest.raises(ValueError, match=r"reshape to \(-1, 3\) and \(-1,\)"):
+        tg.cross_entropy(np.zeros((2, 5, 3)), np.zeros((2, 5), int))

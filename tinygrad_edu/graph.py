@@ -70,8 +70,7 @@ class Op:
         if mode.touch is not None:
             mode.touch(*inputs)
         values: list[Array] = []
-        data: tuple[int, ...] = ()  # the positions of arrays, lists and the like
-        node, tracked = None, []
+        node, tracked, data = None, [], []  # `data` has the positions of arrays, lists and the like
         for operand in inputs:
             if isinstance(operand, Node):
                 if operand._requires_grad and mode.recording:
@@ -81,7 +80,7 @@ class Op:
                     node = operand
                 operand = operand._value
             elif type(operand) not in PYTHON_NUMBERS:
-                data += (len(values),)
+                data.append(len(values))
             values.append(operand)
         if data or node is None:
             convert_data(values, data, None if node is None else node._value, keep=bool(tracked))

@@ -48,17 +48,6 @@ def seal_built_ins() -> None:
     _built_in.update(_ops)
 
 
-def rule_error(op: Op, position: int, error: Exception) -> Exception:
-    """What to raise when calling the op's rule for the input at `position` ended in `error`."""
-    if op.rules[position:] and op.rules[position] is not None:
-        error.add_note(f"This is the derivative rule of {op} for input {position}.")
-        return error
-    return TypeError(
-        f"{op} has no derivative rule for input {position}, which requires a "
-        "gradient: give register_op one rule per input, or detach() that input"
-    )
-
-
 def _op_named(name: str) -> Op:
     if name not in _ops:
         raise LookupError(

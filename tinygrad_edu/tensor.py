@@ -7,6 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from numbers import Number
+from types import FrameType
 from typing import Any, Self
 
 import numpy as np
@@ -445,7 +446,8 @@ class Tensor(Node):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if is_tracked(self):
-            refuse_hidden_conversion(sys._getframe().f_back)
+            refuse_hidden_conversion(caller := sys._getframe().f_back)
+            _refuse_pandas_product(caller)
             thread.mode.conversions += 1
         return np.array(self.numpy(), dtype, copy=copy)
 
@@ -511,6 +513,16 @@ def _rebuilt(kind: type[Tensor], value: Array, *state: Any) -> Tensor:
     tensor = object.__new__(kind)._start(value)
     tensor._requires_grad, tensor.name, tensor._grad, tensor._grad_age = state
     return tensor
+
+
+def _refuse_pandas_product(caller: FrameType | None) -> None:
+    """`frame @ tensor` is the one operator that pandas does not leave to the tensor."""
+    module = caller.f_globals.get("__name__", "") if caller else ""
+    if caller and caller.f_code.co_name == "dot" and module.startswith("pandas."):
+        raise TypeError(
+            "pandas' @ or dot converted a tensor that requires a gradient to a plain array, which "
+            "would drop the graph: write tg.matmul(frame, w) or frame.to_numpy() @ w"
+        )
 
 
 def _is_no_number(other: Any) -> bool:

@@ -1,11 +1,12 @@
 """Matrix products and linear systems."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Shape
 from ..graph import Op, arraylike
 from ..registry import register_op
 from .arithmetic import multiply
@@ -64,17 +65,33 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     shared = [a.shape[axis] for axis in left]
     if shared != [b.shape[axis] for axis in right]:
         raise ValueError(f"cannot sum axes {left} of shape {a.shape} with {right} of {b.shape}")
-    a = transpose(a, [*(axis for axis in range(a.ndim) if axis not in left), *left])
-    b = transpose(b, [*right, *(axis for axis in range(b.ndim) if axis not in right)])
-    before, inner, after = a.shape[: a.ndim - len(left)], math.prod(shared), b.shape[len(right) :]
-    a, b = reshape(a, (math.prod(before), inner)), reshape(b, (inner, math.prod(after)))
-    return reshape(matmul(a, b), before + after)
+    kept_a = [axis for axis in range(a.ndim) if axis not in left]
+    kept_b = [axis for axis in range(b.ndim) if axis not in right]
+    shape = tuple([a.shape[axis] for axis in kept_a] + [b.shape[axis] for axis in kept_b])
+    return _shaped(matmul(_as_matrix(a, kept_a, left), _as_matrix(b, right, kept_b)), shape)
+
+
+def _as_matrix(x: Array, down: Sequence[int], across: Sequence[int]) -> Array:
+    """`x` with the axes `down` merged into its rows, and `across` into its columns."""
+    order, sizes = [*down, *across], x.shape
+    moved = x if order == sorted(order) else transpose(x, order)
+    height, width = math.prod([sizes[a] for a in down]), math.prod([sizes[a] for a in across])
+    return _shaped(moved, (height, width))
+
+
+def _shaped(x: Array, shape: Shape) -> Array:
+    return x if x.shape == shape else reshape(x, shape)
+
+
+def _ndim(x: Array) -> int:
+    return int(x.ndim if hasattr(x, "ndim") else np.ndim(x))  # NumPy asks a tensor the long way
 
 
 def dot(a: Array, b: Array) -> Array:
-    if np.ndim(a) == 0 or np.ndim(b) == 0:
+    left, right = _ndim(a), _ndim(b)
+    if not left or not right:
         return multiply(a, b)
-    return matmul(a, b) if np.ndim(a) == 1 or np.ndim(b) <= 2 else tensordot(a, b, (-1, -2))
+    return matmul(a, b) if left == 1 or right <= 2 else tensordot(a, b, (-1, -2))
 
 
 def vdot(a: Array, b: Array) -> Array:
@@ -82,11 +99,15 @@ def vdot(a: Array, b: Array) -> Array:
 
 
 def inner(a: Array, b: Array) -> Array:
-    return multiply(a, b) if np.ndim(a) == 0 or np.ndim(b) == 0 else tensordot(a, b, (-1, -1))
+    left, right = _ndim(a), _ndim(b)
+    if not left or not right or right == 1:
+        return dot(a, b)
+    return linear(a, b) if right == 2 else tensordot(a, b, (-1, -1))
 
 
 def outer(a: Array, b: Array) -> Array:
-    return matmul(reshape(a, (np.size(a), 1)), reshape(b, (1, np.size(b))))
+    a, b = arraylike(a), arraylike(b)
+    return matmul(_shaped(a, (a.size, 1)), _shaped(b, (1, b.size)))
 
 
 def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:

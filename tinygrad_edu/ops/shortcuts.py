@@ -22,10 +22,19 @@ def product(a: Array, b: Array) -> Array:
     """`a @ b`. `dot` starts sooner, and is far quicker where a dimension is 1."""
     if type(a) is ndarray is type(b) and b.ndim in (2, 1):
         if a.ndim in (2, 1):
-            return a.dot(b)
+            return a.dot(b) if len(b) != 1 else _outer(a, b)
         if a.ndim > 2:  # one large product beats a stack of small ones
             return rows(a).dot(b).reshape(a.shape[:-1] + b.shape[1:])
     return a @ b
+
+
+def _outer(column: Array, row: Array) -> Array:
+    """A product over an axis of length 1, such as a weight's gradient from a single sample."""
+    if row.nbytes < 4096 or len(column) < 32 or column.shape[1:] != (1,):
+        return column.dot(row)
+    with np.errstate():  # on leaving, it restores the buffer size too
+        np.setbufsize(16)  # long rows are quicker as they are than copied through a buffer
+        return column * row
 
 
 def plus_row(fresh: Array, row: Array) -> Array:
