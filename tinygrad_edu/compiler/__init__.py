@@ -1,0 +1,13 @@
+"""`jit`: record a function as a program, improve it, and replay it on NumPy or as native code.
+
+symbols, tracing    run the function on stand-ins, and write down its NumPy calls
+python_state        decide when a recording still describes the function
+optimise            remove dead and repeated work
+replay, native/     the two back ends
+jitted              the decorator, which ties these together
+"""
+
+from .errors import TraceError
+from .jitted import Jitted, jit
+
+__all__ = ["Jitted", "TraceError", "jit"]

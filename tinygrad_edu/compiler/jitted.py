@@ -1,0 +1,250 @@
+"""The `jit` decorator: decides, call by call, whether to replay, to record or just to run."""
+
+import functools
+import operator
+import sys
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from ..extras import import_extra
+from ..graph import Node, arraylike, value_of
+from ..mode import thread
+from ..trees import leaves, map_leaves, rebuilt
+from .errors import TraceError
+from .interface import MISS
+from .replay import Replay
+from .tracing import Trace, result_tensor
+from .variant import Variant
+
+BACKENDS = ("auto", "numpy", "native")
+MOST_VARIANTS = 16
+
+
+def jit(f: Callable[..., Any] | None = None, backend: str = "auto") -> Any:
+    """Compile a function of tensors, such as a whole training step: `@jit` or `@jit(backend=...)`.
+
+    >>> from tinygrad_edu import Tensor
+    >>> total = Tensor(0.0)
+    >>> @jit
+    ... def add_square(x):
+    ...     total.assign(total + x * x)
+    ...     return total + 0
+    >>> add_square.scan([1.0, 2.0, 3.0, 4.0])
+    Tensor([ 1.,  5., 14., 30.])
+    """
+    if backend not in BACKENDS:
+        raise ValueError(f"jit expected a backend out of {BACKENDS}, but found {backend!r}")
+    if f is None:
+        return functools.partial(jit, backend=backend)
+    if not callable(f):
+        raise TypeError(f"jit expected a function, but found {f!r:.60}")
+    if backend == "native":
+        import_extra("numba", "fast")
+    return Jitted(f, backend)
+
+
+class Jitted:
+    """A function that is replayed from a recording wherever one applies."""
+
+    def __init__(self, function: Callable[..., Any], backend: str) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.__wrapped__, self.backend = function, backend
+        self._variants: list[Variant] = []  # the last one used comes first
+        self._unconfirmed: list[Variant] = []
+        self._lock = threading.RLock()  # a replay has one set of buffers
+        self._replays = self._recordings = self._plain_calls = 0
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        mode = thread.mode
+        if mode.touch or mode.evaluate or mode.watch:  # an outer jit, or a check, must see each op
+            return self.__wrapped__(*args, **kwargs)
+        with self._lock:
+            for variant in self._variants:
+                arguments = variant.match(args, kwargs, mode)
+                if arguments is None:
+                    continue
+                if variant.calls_until_native < 1:
+                    variant.expect(1)
+                result = variant.engine.run(*arguments)
+                if result is not MISS:
+                    variant.calls_until_native -= 1
+                    self._replays += 1
+                    if variant is not self._variants[0]:
+                        _put_first(variant, self._variants)
+                    return result
+            return self._record(args, kwargs)
+
+    def _record(self, args: Any, kwargs: Any) -> Any:
+        """Run the function itself. Two recordings that agree make a variant."""
+        known = self._unconfirmed + self._variants
+        earlier = [v for v in known if v.match_python(args, kwargs, thread.mode) is not None]
+        # Recording is slow, so a function that never runs the same way twice is mostly just run.
+        allowed = 24 + bool(earlier) + self._replays // 20 + self._plain_calls // 500
+        if self._recordings >= allowed:
+            self._plain_calls += 1
+            return self.__wrapped__(*args, **kwargs)
+
+        random_states = earlier[0].state.random_states() if earlier else []
+        trace = Trace(self.__wrapped__, args, kwargs)
+        try:
+            if earlier:
+                earlier[0].state.refuse_side_effects(random_states, trace.witness)
+        except TraceError:
+            trace.undo()
+            raise
+        self._recordings += 1
+        variant = Variant(trace, self.backend)
+        twins = [v for v in earlier if v.behaviour == variant.behaviour]
+        self._unconfirmed = [v for v in self._unconfirmed if v not in twins]
+        if not any(
+            v in self._variants and v.tensor_conditions == variant.tensor_conditions for v in twins
+        ):
+            _put_first(variant, self._variants if twins else self._unconfirmed)
+        result = variant.interface.result(trace.arrays, trace.given)
+        trace.release()
+        return result
+
+    def repeat(self, n: int, /, *args: Any, **kwargs: Any) -> Any:
+        """Call it `n` times with the same arguments, and stack the results."""
+        if operator.index(n) < 0:
+            raise ValueError(f"repeat expected a count of at least 0, but found {n}")
+        return self._many(int(n), args, kwargs, scanning=False)
+
+    def scan(self, /, *stacked_args: Any) -> Any:
+        """Call it on `args[0]`, `args[1]`... of each argument, and stack the results."""
+        stacks = map_leaves(arraylike, tuple(map(_stacked_list, stacked_args)))
+        shapes = [stack.shape for stack in leaves(stacks)]
+        if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
+            raise ValueError(
+                f"scan expected arguments with one length along their first axis, but found "
+                f"shapes {shapes}: capture in the function whatever is the same in every call"
+            )
+        return self._many(shapes[0][0], stacks, {}, scanning=True)
+
+    def _many(self, n: int, args: Any, kwargs: Any, scanning: bool) -> Any:
+        def part(index: int | slice) -> Any:
+            return map_leaves(lambda stack: stack[index], args) if scanning else args
+
+        mode, results, done = thread.mode, _Results(), 0
+        if mode.touch or mode.evaluate or mode.watch:
+            each = [self.__wrapped__(*part(i), **kwargs) for i in range(n)]
+            columns = zip(*map(leaves, each), strict=True)
+            return rebuilt(each[0], map(ops.stack, columns)) if each else results.stacked()
+        with self._lock:
+            while done < n:
+                count, now = 0, part(done)
+                for variant in self._variants:
+                    arguments = variant.match(now, kwargs, mode)
+                    if arguments is not None and (
+                        variant.can_scan if scanning else variant.can_repeat
+                    ):
+                        variant.expect(n - done)
+                        stacks = (
+                            variant.arguments_in(part(slice(done, n))) if scanning else arguments
+                        )
+                        count, arrays = variant.engine.loop(n - done, scanning, stacks)
+                    if count:
+                        results.add(
+                            variant.interface.result([a[:count] for a in arrays], arguments),
+                            count,
+                            True,
+                        )
+                        variant.calls_until_native -= count
+                        self._replays += count
+                        break
+                else:
+                    count = 1
+                    results.add(self(*now, **kwargs), 1, False)
+                done += count
+        return results.stacked()
+
+    # Looking inside
+
+    def source(self, backend: str | None = None) -> str:
+        """The code generated for the latest call, by the back end in use or by the one named."""
+        variant = self._latest()
+        if backend not in (None, *BACKENDS):
+            raise ValueError(f"expected a backend out of {BACKENDS}, but found {backend!r}")
+        engine = variant.native() if (backend or self.backend) == "native" else variant.engine
+        engine = Replay(variant.program, variant.interface) if backend == "numpy" else engine
+        return str(engine.source)
+
+    def draw(self, path: Any = None) -> Any:
+        """A picture of the optimised program for the latest call, with its fused loops as boxes."""
+        from .picture import draw_program
+
+        variant = self._latest()
+        return draw_program(variant.program, variant.interface.labels, path)
+
+    def _latest(self) -> Variant:
+        if not self._variants and not self._unconfirmed:
+            raise RuntimeError("there is no program yet: call the function first")
+        return (self._variants or self._unconfirmed)[0]
+
+    def __repr__(self) -> str:
+        name = getattr(self, "__name__", type(self.__wrapped__).__name__)
+        in_python = self._recordings + self._plain_calls
+        return (
+            f"<jit of {name}: {len(self._variants)} programs, {self._replays} calls replayed, "
+            f"{in_python} run in Python>"
+        )
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._attribute = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """As a method, each object gets a compiled function of its own."""
+        if instance is None:
+            return self
+        bound = Jitted(types.MethodType(self.__wrapped__, instance), self.backend)
+        return vars(instance).setdefault(self._attribute, bound)
+
+    def __reduce__(self) -> Any:
+        """Copies start without recordings, which are about the original's tensors."""
+        name = getattr(self, "__qualname__", "")
+        is_global = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_global else (Jitted, (self.__wrapped__, self.backend))
+
+
+def _put_first(variant: Variant, variants: list[Variant]) -> None:
+    variants[:] = [variant, *(v for v in variants if v is not variant)][:MOST_VARIANTS]
+
+
+def _stacked_list(data: Any) -> Any:
+    """A list of batches is a stack of them."""
+    return (
+        ops.stack(data) if isinstance(data, list) and data and leaves(data)[0] is not data else data
+    )
+
+
+class _Results:
+    """The results of many calls, gathered without their graphs."""
+
+    def __init__(self) -> None:
+        self.last: Any = None
+        self.columns: list[list[Any]] | None = None
+
+    def add(self, result: Any, count: int, is_stacked: bool) -> None:
+        found = leaves(result)
+        self.last, self.columns = result, self.columns or [[] for _ in found]
+        for column, leaf in zip(self.columns, found, strict=True):
+            array = value_of(leaf) if isinstance(leaf, Node) else np.asarray(leaf)
+            has_rows = is_stacked and isinstance(leaf, Node | np.ndarray)
+            column.append(array if has_rows else np.broadcast_to(array, (count, *array.shape)))
+
+    def stacked(self) -> Any:
+        if self.columns is None:
+            return result_tensor(np.empty(0), ())
+
+        def joined(leaf: Any, column: list[Any]) -> Any:
+            array = np.concatenate(column)
+            if not isinstance(leaf, Node):
+                return array
+            return result_tensor(array, (leaf,) if leaf._requires_grad else ())
+
+        return rebuilt(self.last, map(joined, leaves(self.last), self.columns))

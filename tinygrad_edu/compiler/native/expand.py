@@ -1,0 +1,98 @@
+"""Rewrites a program in the few operations that native loops can do."""
+
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Shape
+from .. import program as primitives
+from ..optimise import rewritten
+from ..program import Program, Slot, Value, base_of, guard
+
+_TINY_PRODUCT = 512  # multiplications, under which calling BLAS costs more than a plain loop
+_LARGE_OUTER_PRODUCT = 2048  # elements
+_BOOL = np.dtype(bool)
+
+
+def expanded(program: Program) -> Program:
+    program = rewritten(program, _guard_on_factors)
+    writes = {}
+    for slot, value in program.writes.items():
+        # A weight's gradient for one sample is an outer product. If only the update reads it, it
+        # need never exist: its two factors are kept, for whoever asks for `.grad` later.
+        if slot.field == "_grad" and slot not in program.inputs and _is_large_outer_product(value):
+            for field, factor in zip(("column", "row"), value.args, strict=True):
+                writes[Slot(slot.holder, field)] = factor
+        else:
+            writes[slot] = value
+    program.writes = writes
+    return rewritten(program, _as_loops)
+
+
+def _is_large_outer_product(value: Value) -> bool:
+    if value.function is not np.matmul or value.size < _LARGE_OUTER_PRODUCT:
+        return False
+    column, row = value.args
+    return column.shape[1:] == (1,) and len(row.shape) == 2 and column.dtype == row.dtype
+
+
+def _guard_on_factors(step: Value) -> Value:
+    """Backward checks each gradient for NaN. An outer product of finite factors has none."""
+    if step.function is not guard or step.args[1] or step.args[0].function is not np.not_equal:
+        return step
+    squares, again = step.args[0].args
+    if (
+        squares is not again
+        or squares.function is not np.vdot
+        or squares.args[0] is not squares.args[1]
+    ):
+        return step
+    if not _is_large_outer_product(base_of(squares.args[0])):
+        return step
+    sums = [Value(np.vdot, (x, x), (), x.dtype) for x in base_of(squares.args[0]).args]
+    total = Value(np.add, tuple(sums), (), sums[0].dtype)
+    return step.with_args(Value(np.isfinite, (total,), (), _BOOL), True)
+
+
+def _as_loops(step: Value) -> Value:
+    function, args = step.function, step.args
+    if function is np.count_nonzero:
+        [x] = args
+        return _sum(x if x.dtype == _BOOL else Value(np.not_equal, (x, 0), x.shape, _BOOL), step)
+    if function is np.vdot and step.dtype.kind == "f":
+        a, b = args[0], _reshaped(args[1], args[0].shape)
+        return _sum(Value(np.multiply, (a, b), a.shape, step.dtype, a.order), step)
+    if function is np.matmul and step.dtype.kind == "f":
+        return _product(step)
+    return step
+
+
+def _sum(x: Value, like: Value) -> Value:
+    everything = tuple(range(len(x.shape)))
+    return Value(primitives.reduce, (x, np.add, everything, False), (), like.dtype)
+
+
+def _product(step: Value) -> Value:
+    """A product with a vector, or a tiny one, is a multiplication and a sum, which can fuse."""
+    a, b = (x if x.dtype == step.dtype else _cast(x, step.dtype) for x in step.args)
+    a = _reshaped(a, (1, *a.shape)) if len(a.shape) == 1 else a
+    b = _reshaped(b, (*b.shape, 1)) if len(b.shape) == 1 else b
+    (rows, inner), columns = a.shape[-2:], b.shape[-1]
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, rows, columns)
+    if min(rows, inner, columns) > 1 and rows * inner * columns > _TINY_PRODUCT:
+        return Value(np.matmul, (a, b), shape, step.dtype)
+    if inner == 1:
+        return _reshaped(Value(np.multiply, (a, b), shape, step.dtype), step.shape)
+    a, b = _reshaped(a, (*a.shape, 1)), _reshaped(b, (*b.shape[:-2], 1, inner, columns))
+    terms = Value(np.multiply, (a, b), (*batch, rows, inner, columns), step.dtype)
+    sums = Value(primitives.reduce, (terms, np.add, (len(batch) + 1,), False), shape, step.dtype)
+    return _reshaped(sums, step.shape)
+
+
+def _reshaped(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else Value(primitives.reshape, (x, shape), shape, x.dtype)
+
+
+def _cast(x: Value, dtype: Any) -> Value:
+    return Value(primitives.cast, (x, dtype), x.shape, dtype, x.order)

@@ -1,0 +1,90 @@
+"""The machine operations that generated kernels use, and that Python has no spelling for."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def _operation(result_type: Callable[..., Any], build: Callable[..., Any], arity: int) -> Any:
+    """An intrinsic whose code is `build(builder, *values)`."""
+
+    def typed(*given: Any) -> Any:
+        return result_type(*given)(*given), lambda context, builder, _, args: build(builder, *args)
+
+    by_arity = [
+        lambda context, a: typed(a),
+        lambda context, a, b: typed(a, b),
+        lambda context, a, b, c: typed(a, b, c),
+    ]
+    return intrinsic(by_arity[arity - 1])
+
+
+def _llvm(name: str, arity: int) -> Any:
+    def build(builder: Any, *args: Any) -> Any:
+        kind = args[0].type
+        declared = ir.FunctionType(kind, [kind] * arity)
+        return builder.call(
+            builder.module.declare_intrinsic(f"llvm.{name}", [kind], declared), args
+        )
+
+    return _operation(lambda first, *rest: first, build, arity)
+
+
+def _add_in_any_order(builder: Any, total: Any, term: Any) -> Any:
+    if isinstance(total.type, ir.IntType):
+        return builder.add(total, term)
+    return builder.fadd(total, term, flags=["reassoc"])  # lets a sum run in vector lanes
+
+
+select = _operation(lambda _, a, b: a, lambda builder, *args: builder.select(*args), 3)
+accumulate = _operation(lambda total, term: total, _add_in_any_order, 2)
+larger, smaller = _llvm("maximum", 2), _llvm("minimum", 2)  # these keep a NaN, as NumPy does
+
+
+@intrinsic
+def pointer(typing_context: Any, array: Any, offset: Any) -> Any:
+    """An array's memory from `offset` on. Indexing a pointer is a bare load, with no checks."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # No array that a kernel writes overlaps another. Knowing that, LLVM vectorises freely.
+        for parameter in builder.function.args:
+            if isinstance(parameter.type, ir.PointerType):
+                parameter.add_attribute("noalias")
+        return builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+
+    element = types.uint8 if array.dtype == types.boolean else array.dtype
+    return types.CPointer(element)(array, types.intp), build
+
+
+@intrinsic
+def gemm(typing_context: Any, address: Any, sizes: Any, a: Any, b: Any, out: Any) -> Any:
+    """`out = a @ b` by the BLAS routine at `address`. A matrix is (pointer, start, *strides)."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def by_reference(value: Any) -> Any:
+            return cgutils.alloca_once_value(builder, value)
+
+        def whole(number: Any) -> Any:
+            return by_reference(builder.trunc(number, ir.IntType(32)))
+
+        def matrix(fields: Any) -> tuple[Any, Any, Any]:
+            memory, start, down, across = cgutils.unpack_tuple(builder, fields)
+            by_rows = builder.icmp_signed("==", across, across.type(1))
+            letter = builder.select(by_rows, ir.IntType(8)(ord("N")), ir.IntType(8)(ord("T")))
+            leading = builder.select(by_rows, down, across)
+            return by_reference(letter), builder.gep(memory, [start]), whole(leading)
+
+        rows, inner, columns = map(whole, cgutils.unpack_tuple(builder, args[1]))
+        (a_form, *left), (b_form, *right), (_, *result) = map(matrix, args[2:])
+        one, zero = (by_reference(context.get_constant(out[0].dtype, n)) for n in (1, 0))
+        # Fortran sees each matrix transposed, so it is asked for out.T = b.T @ a.T.
+        passed = [b_form, a_form, columns, rows, inner, one, *right, *left, zero, *result]
+        routine = ir.FunctionType(ir.VoidType(), [argument.type for argument in passed])
+        builder.call(builder.inttoptr(args[0], routine.as_pointer()), passed)
+        return context.get_dummy_value()
+
+    return types.none(address, sizes, a, b, out), build

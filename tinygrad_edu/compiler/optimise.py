@@ -1,0 +1,110 @@
+"""Makes a program shorter without changing what it computes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import program as primitives
+from .program import Call, Program, Value, ancestors, base_of, fingerprint, guard
+
+_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+
+
+def optimised(program: Program) -> Program:
+    return with_own_outputs(without_repeats(rewritten(program, simplified)))
+
+
+def rewritten(program: Program, rewrite: Callable[[Value], Value]) -> Program:
+    """Put `rewrite(step)` in each step's place, and drop whatever is then not needed."""
+    new: dict[Value, Value] = {}
+    steps: dict[Value, None] = {}  # in order
+
+    def add(value: Value) -> None:
+        if value.function is not None and value not in steps:
+            for operand in value.operands:  # which a rewrite may have made
+                add(operand)
+            steps[value] = None
+
+    for step in program.steps:
+        args = [new.get(arg, arg) if type(arg) is Value else arg for arg in step.args]
+        new[step] = rewrite(step.with_args(*args))
+        add(new[step])
+    writes = {slot: new.get(value, value) for slot, value in program.writes.items()}
+    results = [new.get(value, value) for value in program.results]
+    # A guard, or a call that may raise an error, matters even if nothing uses its result.
+    checks = [step for step in steps if step.function is guard or type(step.function) is Call]
+    needed = ancestors([*writes.values(), *results, *checks])
+    return Program(
+        {slot: value for slot, value in program.inputs.items() if value in needed},
+        [step for step in steps if step in needed],
+        writes,
+        results,
+        {slot: [new[step] for step in guards] for slot, guards in program.kept_until.items()},
+    )
+
+
+def without_repeats(program: Program) -> Program:
+    """Compute each thing once."""
+    first: dict[Any, Value] = {}
+
+    def earliest(step: Value) -> Value:
+        return first.setdefault(fingerprint((step.function, step.args), id), step)
+
+    return rewritten(program, earliest)
+
+
+def simplified(step: Value) -> Value:
+    """A cheaper value that equals this one exactly, also at infinities and NaN."""
+    function, args = step.function, step.args
+
+    def is_like_step(value: Any) -> bool:
+        return type(value) is Value and value.shape == step.shape and value.dtype == step.dtype
+
+    if function in (primitives.copy, primitives.cast, primitives.reshape, np.broadcast_to):
+        if is_like_step(args[0]):
+            return args[0]  # type: ignore[no-any-return]
+        if function is primitives.reshape and args[0].function is function:
+            return simplified(step.with_args(args[0].args[0], step.shape))
+    elif function is primitives.transpose:
+        x, axes = args
+        if x.function is function:
+            x, axes = x.args[0], tuple(x.args[1][axis] for axis in axes)
+        return x if axes == tuple(range(len(axes))) else step.with_args(x, axes)  # type: ignore[no-any-return]
+    elif function in (np.multiply, np.divide, np.power):
+        for x, other in (args, args[::-1])[: 2 if function is np.multiply else 1]:
+            if is_like_step(x) and _number(other) == 1:
+                return x  # type: ignore[no-any-return]
+        is_float = step.dtype.kind == "f" and is_like_step(args[0])
+        if function is np.power and is_float and _number(args[1]) in _POWERS:
+            step.function, step.args = _POWERS[_number(args[1])], args[:1]
+    return step
+
+
+def _number(operand: Any) -> Any:
+    """The one number that a constant operand holds everywhere, or None."""
+    if type(operand) is not Value:
+        return operand
+    data = operand.data
+    if data is None or not data.size or data.min() != data.max():
+        return None
+    return data.min().item()
+
+
+def with_own_outputs(program: Program) -> Program:
+    """Give every output memory of its own, so that changing one later cannot change another."""
+    whole = set(program.outputs)
+    taken: set[Value] = set()
+
+    def own(value: Value, may_be_view: bool) -> Value:
+        base = base_of(value)
+        is_shared = value is not base and (base in whole or not may_be_view)
+        if base.function is None or value in taken or is_shared:
+            value = Value(primitives.copy, (value,), value.shape, value.dtype)
+            program.steps.append(value)
+        taken.add(value)
+        return value
+
+    program.writes = {slot: own(value, True) for slot, value in program.writes.items()}
+    program.results = [own(value, False) for value in program.results]
+    return program

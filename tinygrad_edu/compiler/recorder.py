@@ -1,0 +1,45 @@
+"""Writes down the NumPy calls that a function makes on `Symbol`s."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, Shape
+from .errors import TraceError, refusal
+from .program import Program, Value, constant, guard
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.program = Program()
+        self.open = True
+        self.in_op = False  # inside an op's forward, which can always be called as it is instead
+        self.refused: TraceError | None = None
+        self.before_guard: Callable[[Value], None] = lambda step: None
+
+    def record(self, function: Any, args: tuple[Any, ...], result: Array) -> Value:
+        """Add a step whose result, this time, was `result`."""
+        if all(arg.data is not None for arg in args if type(arg) is Value):
+            return constant(result)
+        step = Value(function, args, result.shape, result.dtype, _order(result))
+        self.program.steps.append(step)
+        return step
+
+    def branch(self, condition: Value, taken: bool) -> bool:
+        if self.in_op:
+            self.refuse("a branch", "")
+        self.before_guard(self.record(guard, (condition, taken), np.True_))
+        return taken
+
+    def refuse(self, problem: str, fix: str) -> None:
+        """The function goes on, so that an error of its own, such as a bad label, comes first."""
+        self.refused = self.refused or refusal(problem, fix)
+        if self.in_op:
+            raise self.refused
+
+
+def _order(array: Array) -> Shape | None:
+    if array.ndim < 2 or array.flags.c_contiguous:
+        return None
+    return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))

@@ -1,0 +1,381 @@
+"""`Symbol`: an array that does each NumPy call for real, and also has it written down."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from .. import ops
+from ..arrays import PYTHON_NUMBERS, Array, Shape, StandIn, read_only
+from ..graph import Node, value_of
+from . import program
+from .program import VIEWS, Call, Operand, Value, constant, substituted
+from .recorder import Recorder
+
+_READ_OUTSIDE = "Return the tensor, and read it outside the compiled function."
+_KEEP_ARRAYS = (
+    "Keep it in NumPy functions and tg ops. To index a plain array by it, wrap that array in a "
+    "Tensor; to look at it, return it."
+)
+
+
+class Symbol(StandIn):
+    """Once its recorder has closed, a symbol that somebody kept is just its array."""
+
+    __slots__ = ("array", "recorder", "shared", "value")
+    __array_priority__ = 1000
+
+    def __init__(self, recorder: Recorder, value: Value, array: Array, shared: bool = False):
+        self.recorder, self.value, self.array = recorder, value, array
+        self.shared = shared  # with a view or a caller, who would miss a change in place
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.value.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.value.shape)
+
+    @property
+    def size(self) -> int:
+        return self.value.size
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    # Leaving the world of arrays
+
+    @property
+    def varies(self) -> bool:
+        return self.recorder.open and self.value.data is None
+
+    def _read(self, how: str, fix: str = _READ_OUTSIDE) -> Array:
+        if self.varies:
+            self.recorder.refuse(f"{how} reads a value that changes from call to call", fix)
+        return read_only(self.array)
+
+    def __bool__(self) -> bool:
+        taken = bool(self.array)
+        return self.recorder.branch(self.value, taken) if self.varies else taken
+
+    def __index__(self) -> int:
+        number = operator.index(self.array)
+        bool(self == number)  # a guard: the recording holds for this number only
+        return number
+
+    def __int__(self) -> int:
+        return int(self._read("int()"))
+
+    def __float__(self) -> float:
+        return float(self._read("float()"))
+
+    def item(self, *index: int) -> Any:
+        return self._read(".item()").item(*index)
+
+    def tolist(self) -> Any:
+        return self._read(".tolist()").tolist()
+
+    def __format__(self, spec: str) -> str:
+        return format(self._read("printing"), spec)
+
+    def __repr__(self) -> str:
+        return repr(self._read("printing"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self._read("conversion to a plain array", _KEEP_ARRAYS), dtype, copy=copy)
+
+    # NumPy's protocols
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(arg, Node) for arg in args):
+            return NotImplemented
+        if (out := kwargs.pop("out", None)) is not None or method == "at":
+            return self._written_to(out, getattr(ufunc, method), args, kwargs)
+        if method == "__call__" and not kwargs and ufunc.nout == 1:
+            if ufunc.signature is None or ufunc is np.matmul:
+                return apply(ufunc, *map(_operand, args))
+        elif method == "reduce" and kwargs.get("dtype") is None:
+            axis, keepdims = kwargs.get("axis", 0), bool(kwargs.get("keepdims"))
+            if kwargs.keys() <= {"axis", "dtype", "keepdims"} and (self.ndim or axis is None):
+                axes = normalize_axis_tuple(range(self.ndim) if axis is None else axis, self.ndim)
+                return apply(program.reduce, self, ufunc, tuple(sorted(axes)), keepdims)
+        return call(ufunc.__name__, getattr(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(issubclass(kind, Node) for kind in types):
+            return NotImplemented
+        if function in _ABOUT_THE_SHAPE and not any(isinstance(a, Symbol) for a in args[1:]):
+            answer = function(*map(concrete, args), **kwargs)
+            is_array = isinstance(answer, np.ndarray) and self.recorder.open
+            return Symbol(self.recorder, constant(answer), answer) if is_array else answer
+        if function in _WRITERS or kwargs.get("out") is not None:
+            return self._written_to(kwargs.pop("out", None), function, args, kwargs)
+        if function in _SPELLED_OUT and kwargs.keys() <= {"axis", "keepdims", "ddof"}:
+            spelled, most_arguments = _SPELLED_OUT[function]
+            if len(args) <= most_arguments:
+                return spelled(*args, **kwargs)
+        return call(function.__name__, function, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        """A method such as `x.sum(0)` is the NumPy function of that name."""
+        if name in _METHODS:
+            return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
+        if name.startswith("_") or not hasattr(self.array, name):
+            raise AttributeError(f"{type(self.array).__name__!r} object has no attribute {name!r}")
+        return getattr(self._read(f".{name}", _KEEP_ARRAYS), name)
+
+    def astype(self, dtype: Any, order: str = "K", copy: bool = True) -> Array:
+        return (
+            self if dtype == self.dtype and not copy else apply(program.cast, self, np.dtype(dtype))
+        )
+
+    def copy(self, order: str = "C") -> Array:
+        return apply(program.copy, self)
+
+    def reshape(self, *shape: Any) -> Array:
+        shape = self.array.reshape(*substituted(shape, Symbol, operator.index)).shape
+        return apply(program.reshape, self, shape)
+
+    def flatten(self) -> Array:
+        return self.reshape(-1).copy()
+
+    def transpose(self, *axes: Any) -> Array:
+        order = (axes[0] if len(axes) == 1 else axes) or range(self.ndim)[::-1]
+        return apply(program.transpose, self, normalize_axis_tuple(order, self.ndim))
+
+    @property
+    def T(self) -> Array:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Array:
+        return ops.swapaxes(self, -1, -2)
+
+    def __getitem__(self, index: Any) -> Array:
+        parts = tuple(map(_fixed_bounds, index if type(index) is tuple else (index,)))
+        if any(isinstance(part, Node) for part in parts):
+            parts = tuple(value_of(part) if isinstance(part, Node) else part for part in parts)
+        if all(part is None or part is ... or type(part) in (int, slice) for part in parts):
+            return apply(program.sliced, self, parts)
+        return call("getitem", operator.getitem, (self, parts), {})
+
+    # Changes in place. The program never has any: the symbol stands for a new value instead.
+
+    def __setitem__(self, index: Any, data: Array) -> None:
+        self._become(call("setitem", _with_item, (self, index, data), {}))
+
+    def _become(self, new: Array) -> Symbol:
+        if self.recorder.open and (self.shared or self.recorder.in_op):
+            self.recorder.refuse(
+                "this changes an array in place that an argument or a view shares",
+                "Compute a new array instead: write a = a + b, not a += b.",
+            )
+        if new.shape != self.shape or not np.can_cast(new.dtype, self.dtype, "same_kind"):
+            raise ValueError(f"{new.shape} {new.dtype} does not fit in {self.shape} {self.dtype}")
+        new = new.astype(self.dtype, copy=False)
+        self.value, self.array = (
+            new.value if isinstance(new, Symbol) else constant(new),
+            concrete(new),
+        )
+        return self
+
+    def _written_to(self, out: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        target = out[0] if type(out) is tuple else out
+        if isinstance(target, Symbol):
+            return target._become(function(*args, **kwargs))
+        fix = "Compute a new array instead: write a = a + b, not a += b."
+        args, kwargs = substituted(
+            (args, kwargs), Symbol, lambda s: np.array(s._read("writing into an array", fix))
+        )
+        return function(*args, **kwargs, **({} if out is None else {"out": out}))
+
+    # Operators
+
+    @staticmethod
+    def _operators(ufunc: Any) -> Any:
+        """The three forms of an operator: `a + b`, `b + a` and `a += b`."""
+
+        def plain(self: Symbol, other: Any) -> Any:
+            if other is None or isinstance(other, Node | str):
+                return NotImplemented
+            return apply(ufunc, self, _operand(other))
+
+        def in_place(self: Symbol, other: Any) -> Any:
+            new = plain(self, other)
+            is_scalar = isinstance(self.array, np.generic)
+            return new if is_scalar or new is NotImplemented else self._become(new)
+
+        return plain, lambda self, other: apply(ufunc, _operand(other), self), in_place
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __eq__, __ne__ = _operators(np.equal)[0], _operators(np.not_equal)[0]
+    __lt__, __le__ = _operators(np.less)[0], _operators(np.less_equal)[0]
+    __gt__, __ge__ = _operators(np.greater)[0], _operators(np.greater_equal)[0]
+
+    def __neg__(self) -> Array:
+        return apply(np.negative, self)
+
+    def __pos__(self) -> Array:
+        return self.copy()
+
+    def __abs__(self) -> Array:
+        return apply(np.absolute, self)
+
+    def __invert__(self) -> Array:
+        return apply(np.invert, self)
+
+
+def concrete(data: Any) -> Any:
+    return data.array if type(data) is Symbol else data
+
+
+def value_for(data: Any) -> Value:
+    """An array that is not a symbol is the same in every call, as far as a recording can tell."""
+    if type(data) is Symbol and data.recorder.open:
+        return data.value
+    return constant(np.array(concrete(data))[()])
+
+
+def apply(primitive: Any, *args: Any) -> Array:
+    """Run a function that the compiler understands, and record it."""
+    result = primitive(*map(concrete, args))
+    symbols = [arg for arg in args if type(arg) is Symbol and arg.recorder.open]
+    if not symbols:
+        return result
+    is_view = primitive in VIEWS and isinstance(result, np.ndarray)
+    symbols[0].shared |= is_view
+    values = tuple(
+        value_for(a) if isinstance(a, Symbol | np.ndarray | np.generic) else a for a in args
+    )
+    result = np.asarray(result)[()] if type(result) in PYTHON_NUMBERS else result
+    recorder = symbols[0].recorder
+    return Symbol(recorder, recorder.record(primitive, values, result), result, is_view)
+
+
+def call(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run any other function, and record it as a black box."""
+    arrays: list[Array] = []
+
+    def marked(array: Array) -> Operand:
+        arrays.append(array)
+        return Operand(len(arrays) - 1)
+
+    template = substituted((tuple(args), kwargs), Symbol | np.ndarray, marked)
+    args, kwargs = substituted((tuple(args), kwargs), Symbol, lambda s: read_only(s.array))
+    result = function(*args, **kwargs)
+    symbols = [array for array in arrays if type(array) is Symbol and array.recorder.open]
+    if not symbols:
+        return result
+    recorder, values = symbols[0].recorder, tuple(map(value_for, arrays))
+
+    def recorded(item: Any, part: int | None) -> Any:
+        if type(item) not in PYTHON_NUMBERS and not isinstance(item, np.ndarray | np.generic):
+            symbols[0]._read(name, _KEEP_ARRAYS)
+            return item
+        array = np.asarray(item)[()]
+        viewed = [symbol for symbol in symbols if np.may_share_memory(symbol.array, array)]
+        for symbol in viewed:
+            symbol.shared = True
+        step = recorder.record(Call(name, function, template, array, part), values, array)
+        symbol = Symbol(recorder, step, array, shared=bool(viewed))
+        return bool(symbol) if type(item) is bool else symbol
+
+    if not isinstance(result, tuple | list):
+        return recorded(result, None)
+    parts = [recorded(item, part) for part, item in enumerate(result)]
+    return result._make(parts) if hasattr(result, "_make") else type(result)(parts)
+
+
+def _operand(data: Any) -> Array:
+    return data if type(data) in PYTHON_NUMBERS or type(data) is Symbol else np.asarray(data)
+
+
+def _fixed_bounds(part: Any) -> Any:
+    if type(part) is slice:
+        bounds = (part.start, part.stop, part.step)
+        return slice(*(bound if bound is None else operator.index(bound) for bound in bounds))
+    return int(part) if isinstance(part, np.integer) else part
+
+
+def _with_item(array: Array, index: Any, data: Array) -> Array:
+    array = np.array(array)
+    array[index] = data
+    return array
+
+
+def _concatenate(arrays: Any, axis: int | None = 0) -> Array:
+    parts = [ops.ravel(part) if axis is None else value_of(part) for part in arrays]
+    return apply(program.concatenate, (axis or 0) % max(parts[0].ndim, 1), *parts)
+
+
+def _stack(arrays: Any, axis: int = 0) -> Array:
+    return _concatenate([ops.expand_dims(part, axis) for part in arrays], axis)
+
+
+def _where(*args: Array) -> Array:
+    if len(args) != 3:
+        return call("where", np.where, args, {})
+    return apply(np.where, *map(_operand, args))
+
+
+def _count_nonzero(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
+    whole = axis is None and not keepdims
+    return apply(np.count_nonzero, x) if whole else ops.sum(x != 0, axis, keepdims=keepdims)
+
+
+def _broadcast_to(x: Array, shape: Any) -> Array:
+    return apply(np.broadcast_to, x, np.broadcast_shapes(shape))
+
+
+_ABOUT_THE_SHAPE = {np.shape, np.ndim, np.size, np.iscomplexobj, np.result_type}
+_ABOUT_THE_SHAPE |= {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
+_WRITERS = {np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal}
+_METHODS = {
+    "all", "any", "argmax", "argmin", "argsort", "clip", "cumprod", "cumsum", "diagonal", "dot",
+    "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum",
+    "swapaxes", "take", "trace", "var",
+}  # fmt: skip
+
+# NumPy functions that come down to primitives, and how many positional arguments each may have.
+_SPELLED_OUT: dict[Any, tuple[Callable[..., Any], int]] = {
+    **{
+        getattr(np, name): (getattr(ops, name), 2)
+        for name in "all any dot expand_dims flip max mean min outer prod reshape squeeze std sum "
+        "transpose var".split()
+    },
+    np.ravel: (ops.ravel, 1),
+    np.swapaxes: (ops.swapaxes, 3),
+    np.moveaxis: (ops.moveaxis, 3),
+    np.clip: (ops.clip, 3),
+    np.copy: (lambda x: x.copy(), 1),
+    np.concatenate: (_concatenate, 2),
+    np.stack: (_stack, 2),
+    np.where: (_where, 3),
+    np.count_nonzero: (_count_nonzero, 2),
+    np.broadcast_to: (_broadcast_to, 2),
+    np.vdot: (lambda a, b: apply(np.vdot, _operand(a), _operand(b)), 2),
+}
