@@ -93,6 +93,7 @@ def test_a_target_out_of_range_is_refused(target):
 def test_has_nan_in_any_layout():
     x = np.full((3, 4), np.inf)
     assert not has_nan(x.T)
+    assert not has_nan(x[:0])
     x[2, 1] = np.nan
     assert all(map(has_nan, [x, x.T, x[::-1, 1::2], x[2, 1], tg.Tensor(x)]))
 
@@ -126,6 +127,25 @@ def test_a_data_frame_never_drops_the_graph_of_a_product():
     tg.matmul(frame, w).sum().backward()
     assert w.grad.tolist() == [3, 3]
     assert (frame @ w.detach()).tolist() == [3, 3, 3]
+
+
+@pytest.mark.parametrize("converted", [[0], [1], [0, 1]])
+def test_adam_keeps_its_moments_when_layers_change_dtype(converted):
+    def trained(converted):
+        tg.manual_seed(0)
+        model = tg.nn.Sequential(tg.nn.Linear(2, 3), tg.nn.Linear(3, 1))
+        optimizer = tg.optim.Adam(model.parameters(), lr=0.1)
+        for step in range(6):
+            for index in converted if step == 3 else []:
+                model[index].astype(np.float32)
+            optimizer.zero_grad()
+            model([[1.0, 2.0]]).square().sum().backward()
+            optimizer.step()
+        return model
+
+    for index, (found, expected) in enumerate(zip(trained(converted), trained([]), strict=True)):
+        assert found.weight.dtype == (np.float32 if index in converted else np.float64)
+        np.testing.assert_allclose(found.weight.numpy(), expected.weight.numpy(), atol=1e-5)
 
 
 def test_a_loss_can_be_rounded():

@@ -23,13 +23,12 @@ _PRODUCTS |= {"conv2d", "conv2d_input", "conv2d_weight"}
 
 
 def has_nan(grad: Array) -> bool:
-    """The sum of the squares takes one quick pass, and is NaN only if an element is."""
-    if type(grad) is np.ndarray:
+    if type(grad) is np.ndarray:  # argmax makes one quick pass, on one core, and stops at a NaN
         flat = grad.ravel("K")  # no copy, even of a transposed array
-        return math.isnan(flat.dot(flat))
+        return len(flat) > 0 and math.isnan(flat.item(flat.argmax()))
     if isinstance(grad, Node):
         return has_nan(grad._value)
-    squares = np.vdot(grad, grad)
+    squares = np.vdot(grad, grad)  # NaN only if an element is
     return bool(squares != squares)
 
 

@@ -28,7 +28,7 @@ class Bucket:
     """Parameters of one group and dtype, with one array for each of their moments."""
 
     def __init__(self, group: ParamGroup, params: list[Tensor], moments: Sequence[str]) -> None:
-        self.group, self.params, self.dtype = group, params, params[0].dtype
+        self.group, self.params = group, params
         self.joined = params[0].size <= SMALL
         self.places: list[tuple[Any, Any]] = []  # of each parameter: an index, and a shape or None
         size = 0
@@ -45,6 +45,10 @@ class Bucket:
         # The last step's new values, and the views of them that it gave to the parameters.
         self._last: tuple[Array, Sequence[Array]] = (None, [None])
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.params[0].dtype
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_last": (None, [None])}
 
@@ -53,11 +57,11 @@ class Bucket:
         update(self.moments, [np.array(value_of(moment)) for moment in self.moments])
 
     def join(self, arrays: Sequence[Array]) -> Array:
-        """The arrays, which have the bucket's dtype, as one array to read from."""
+        """The arrays, which have one dtype, as one array to read from."""
         if not self.joined:
             return arrays[0]
         try:  # three times as quick as np.concatenate, for what lies in memory in order
-            return np.frombuffer(b"".join(arrays), self.dtype)
+            return np.frombuffer(b"".join(arrays), arrays[0].dtype)
         except TypeError:
             return np.concatenate([array.reshape(-1) for array in arrays])
 
@@ -71,6 +75,8 @@ class Bucket:
         tensors = [self.steps, *self.moments, *self.params]
         arrays = values_of(tensors)
         steps, moments, values = arrays[0], arrays[1 : -len(grads)], arrays[-len(grads) :]
+        if moments and moments[0].dtype != values[0].dtype:  # after a `model.astype(...)`
+            moments = [moment.astype(values[0].dtype) for moment in moments]
         if complete and not steps.ndim:
             value, views = self._last
             if not all(map(is_, values, views)):

@@ -101,11 +101,11 @@ class Optimizer:
         for bucket in self._buckets:
             if wanted and not wanted(bucket.group):
                 continue
-            grads, missing = gradients_of(bucket.params), 0
+            grads, dtype, missing = gradients_of(bucket.params), bucket.dtype, 0
             for grad in grads:
                 if grad is None:
                     missing += 1
-                elif grad.dtype != bucket.dtype:
+                elif grad.dtype != dtype:
                     self._regroup()
                     return self._update(wanted)
             if missing < len(grads):
@@ -116,7 +116,7 @@ class Optimizer:
             bucket.step(self.formula, grads, complete)
 
     def _regroup(self) -> None:
-        """Follow a `model.astype(...)` that came after the optimizer was made."""
+        """Follow an `astype` that converted only some of a bucket's parameters."""
         state = self.state_dict()
         self._buckets = [b for group in self.param_groups for b in buckets_for(group, self.moments)]
         self.load_state_dict(state)
