@@ -12,6 +12,7 @@ import numpy as np
 
 from . import nn, optim, randomness
 from .arrays import Array
+from .compiler import JittedIfPossible
 from .data import progress
 from .extras import import_extra
 from .graph import value_of
@@ -156,6 +157,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         optimizer = self.optimizer(model.parameters(), lr=self.lr, weight_decay=decay)
         schedule = optim.CosineAnnealingLR(optimizer, epochs)
 
+        @JittedIfPossible
         def step(x: Array, y: Array) -> Array:
             optimizer.zero_grad()
             loss = loss_of(model(x), y)
@@ -163,16 +165,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             optimizer.step()
             return loss
 
-        def scan(xs: Array, ys: Array) -> Array:
-            return [step(x, y).item() for x, y in zip(xs, ys, strict=True)]
-
         dense = None if sparse.issparse(X) else self._inputs(X)
         curve = []
         for epoch in progress(range(epochs), type(self).__name__):
             losses = []
             for block in _shuffled_blocks(rows, steps, batch_size, X.shape[1]):
                 xs = self._inputs(X[block.ravel()]) if dense is None else dense[block]
-                losses.append(value_of(scan(xs.reshape(*block.shape, -1), targets[block])))
+                losses.append(value_of(step.scan(xs.reshape(*block.shape, -1), targets[block])))
             curve.append(float(np.concatenate(losses).mean()))
             if not math.isfinite(curve[-1]):
                 raise ValueError(

@@ -21,7 +21,7 @@ from .ops import activations, selection, shapes
 NAMES = frozenset(ops.__all__) - {"argmax", "argmin", "any", "all"}
 
 # These return floats that do not change when the input changes a little.
-FLAT = {np.zeros_like, np.ones_like, np.empty_like}
+FLAT: set[Any] = {np.zeros_like, np.ones_like, np.empty_like}
 FLAT |= {np.floor, np.ceil, np.rint, np.round, np.around, np.trunc}
 
 # These write into their first argument.

@@ -8,6 +8,6 @@ jitted              the decorator, which ties these together
 """
 
 from .errors import TraceError
-from .jitted import Jitted, jit
+from .jitted import Jitted, JittedIfPossible, jit
 
-__all__ = ["Jitted", "TraceError", "jit"]
+__all__ = ["Jitted", "JittedIfPossible", "TraceError", "jit"]

@@ -21,7 +21,9 @@ def read(slot: Slot) -> str:
 class Interface:
     def __init__(self, trace: Trace) -> None:
         self.names: Namespace = trace.names
-        self.names.objects.update(MISS=MISS, gradient_of=gradient_of, tensor=result_tensor)
+        self.names.objects.update(
+            MISS=MISS, gradient_of=gradient_of, tensor=result_tensor, rebuilt=rebuilt
+        )
         self.arguments, self.flags = list(trace.arguments), trace.flags
         self.labels = trace.labels
         self.form, self.sources = trace.form, tuple_source(trace.leaves)
@@ -35,12 +37,8 @@ class Interface:
             if isinstance(leaf, Held):
                 return leaf.holder
             if not isinstance(leaf, Result):
-                is_list = isinstance(leaf, list)
-                return (
-                    f"{self.names.name(copy.deepcopy)}({self.names.name(leaf)})"
-                    if is_list
-                    else self.names.name(leaf)
-                )
+                name = self.names.name
+                return f"{name(copy.deepcopy)}({name(leaf)})" if type(leaf) is list else name(leaf)
             array = results[leaf.position]
             return (
                 f"tensor({array}, {self.sources if leaf.is_tracked else ()})"
@@ -51,7 +49,7 @@ class Interface:
         parts = [*map(built, leaves(self.form))]
         if isinstance(self.form, Result | Held):
             return parts[0]
-        return f"{self.names.name(rebuilt, 'rebuilt')}({self.names.name(self.form)}, {tuple_source(parts)})"
+        return f"rebuilt({self.names.name(self.form)}, {tuple_source(parts)})"
 
     def result(self, arrays: Sequence[Array], arguments: Sequence[Any]) -> Any:
         """What the function returns, around these arrays."""

@@ -1,5 +1,6 @@
 """The `jit` decorator: decides, call by call, whether to replay, to record or just to run."""
 
+import contextlib
 import functools
 import operator
 import sys
@@ -51,7 +52,7 @@ def jit(f: Callable[..., Any] | None = None, backend: str = "auto") -> Any:
 class Jitted:
     """A function that is replayed from a recording wherever one applies."""
 
-    def __init__(self, function: Callable[..., Any], backend: str) -> None:
+    def __init__(self, function: Callable[..., Any], backend: str = "auto") -> None:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__, self.backend = function, backend
         self._variants: list[Variant] = []  # the last one used comes first
@@ -137,31 +138,32 @@ class Jitted:
             return rebuilt(each[0], map(ops.stack, columns)) if each else results.stacked()
         with self._lock:
             while done < n:
-                count, now = 0, part(done)
-                for variant in self._variants:
-                    arguments = variant.match(now, kwargs, mode)
-                    if arguments is not None and (
-                        variant.can_scan if scanning else variant.can_repeat
-                    ):
-                        variant.expect(n - done)
-                        stacks = (
-                            variant.arguments_in(part(slice(done, n))) if scanning else arguments
-                        )
-                        count, arrays = variant.engine.loop(n - done, scanning, stacks)
-                    if count:
-                        results.add(
-                            variant.interface.result([a[:count] for a in arrays], arguments),
-                            count,
-                            True,
-                        )
-                        variant.calls_until_native -= count
-                        self._replays += count
-                        break
+                now, rest = part(done), part(slice(done, n))
+                count, stacked = self._replay_many(
+                    n - done, now, rest if scanning else None, kwargs
+                )
+                if count:
+                    results.add(stacked, count, is_stacked=True)
                 else:
-                    count = 1
-                    results.add(self(*now, **kwargs), 1, False)
-                done += count
+                    results.add(self(*now, **kwargs), 1, is_stacked=False)
+                done += count or 1
         return results.stacked()
+
+    def _replay_many(self, most: int, args: Any, stacks: Any, kwargs: Any) -> tuple[int, Any]:
+        """As many calls as one variant can do in a loop of its own, and their stacked results."""
+        scanning = stacks is not None
+        for variant in self._variants:
+            arguments = variant.match(args, kwargs, thread.mode)
+            if arguments is None or not (variant.can_scan if scanning else variant.can_repeat):
+                continue
+            variant.expect(most)
+            given = variant.arguments_in(stacks) if scanning else arguments
+            count, arrays = variant.engine.loop(most, scanning, given)
+            if count:
+                variant.calls_until_native -= count
+                self._replays += count
+                return count, variant.interface.result([a[:count] for a in arrays], arguments)
+        return 0, None
 
     # Looking inside
 
@@ -172,7 +174,8 @@ class Jitted:
             raise ValueError(f"expected a backend out of {BACKENDS}, but found {backend!r}")
         engine = variant.native() if (backend or self.backend) == "native" else variant.engine
         engine = Replay(variant.program, variant.interface) if backend == "numpy" else engine
-        return str(engine.source)
+        legend = [f"# {holder} is {name!r}\n" for holder, name in variant.interface.labels.items()]
+        return "".join([*legend, engine.source])
 
     def draw(self, path: Any = None) -> Any:
         """A picture of the optimised program for the latest call, with its fused loops as boxes."""
@@ -194,21 +197,43 @@ class Jitted:
             f"{in_python} run in Python>"
         )
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._attribute = name
-
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """As a method, each object gets a compiled function of its own."""
         if instance is None:
             return self
-        bound = Jitted(types.MethodType(self.__wrapped__, instance), self.backend)
-        return vars(instance).setdefault(self._attribute, bound)
+        methods = vars(instance).get("_compiled_methods")
+        if methods is None or methods.owner is not instance:
+            methods = vars(instance)["_compiled_methods"] = _CompiledMethods(instance)
+        if self not in methods:
+            methods[self] = type(self)(types.MethodType(self.__wrapped__, instance), self.backend)
+        return methods[self]
 
     def __reduce__(self) -> Any:
         """Copies start without recordings, which are about the original's tensors."""
         name = getattr(self, "__qualname__", "")
         is_global = getattr(sys.modules.get(self.__module__), name, None) is self
-        return name if is_global else (Jitted, (self.__wrapped__, self.backend))
+        return name if is_global else (type(self), (self.__wrapped__, self.backend))
+
+
+class JittedIfPossible(Jitted):
+    """For our own training loops, where a user's model must train whatever it does."""
+
+    _is_refused = False
+
+    def _record(self, args: Any, kwargs: Any) -> Any:
+        if not self._is_refused:
+            with contextlib.suppress(TraceError):
+                return super()._record(args, kwargs)
+        self._is_refused = True
+        return self.__wrapped__(*args, **kwargs)
+
+
+class _CompiledMethods(dict[Jitted, Jitted]):
+    def __init__(self, owner: Any = None) -> None:
+        self.owner = owner
+
+    def __reduce__(self) -> Any:
+        return _CompiledMethods, ()
 
 
 def _put_first(variant: Variant, variants: list[Variant]) -> None:

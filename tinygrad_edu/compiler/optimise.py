@@ -70,7 +70,7 @@ def simplified(step: Value) -> Value:
         x, axes = args
         if x.function is function:
             x, axes = x.args[0], tuple(x.args[1][axis] for axis in axes)
-        return x if axes == tuple(range(len(axes))) else step.with_args(x, axes)  # type: ignore[no-any-return]
+        return x if axes == tuple(range(len(axes))) else step.with_args(x, axes)
     elif function in (np.multiply, np.divide, np.power):
         for x, other in (args, args[::-1])[: 2 if function is np.multiply else 1]:
             if is_like_step(x) and _number(other) == 1:

@@ -71,7 +71,9 @@ def _description(step: Value) -> str:
     if step.function is guard:
         return f"go on only if {step.args[1]}"
     if step.function is reduce:
-        return {"add": "sum", "multiply": "prod"}.get(name := step.args[1].__name__, f"{name} of all")
+        return {"add": "sum", "multiply": "prod"}.get(
+            name := step.args[1].__name__, f"{name} of all"
+        )
     if not isinstance(step.function, np.ufunc):
         return str(step.function.__name__)
 

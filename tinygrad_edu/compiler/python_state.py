@@ -162,6 +162,8 @@ class PythonState:
                     self._waiting.append(
                         (getattr(item, "__func__", getattr(item, "fget", item)), name)
                     )
+                elif hasattr(item, "__wrapped__"):
+                    self._waiting.append((item.__wrapped__, name))
                 elif name in self.attributes and name not in own and not name.startswith("__"):
                     if isinstance(item, types.MemberDescriptorType) and hasattr(thing, name):
                         found.setdefault(name, getattr(thing, name))
@@ -181,7 +183,7 @@ class PythonState:
 
     def random_states(self) -> list[Any]:
         shared = [np.random.get_state(legacy=False), random.getstate()]
-        return [_frozen(state) for state in shared + [*map(_state_of, self.generators)]]
+        return [_frozen(state) for state in [*shared, *map(_state_of, self.generators)]]
 
     def refuse_side_effects(self, random_states: list[Any], witness: Witness) -> None:
         """Call this after the function has run again, having begun with all checks true."""
@@ -191,8 +193,9 @@ class PythonState:
                 "Draw them outside and pass them in as an argument. nn.Dropout is safe as it is.",
                 witness.clock_or_entropy or self._line_with(_is_about_chance),
             )
-        holds = lambda check: eval(check, self.names.objects)  # noqa: E731
-        name = self.iterator or next((n for c, n in self.checks.items() if not holds(c)), None)
+        name = self.iterator or next(
+            (n for c, n in self.checks.items() if not self._holds(c)), None
+        )
         if name:
             raise refusal(
                 f"the function changes `{name}`, and a replay would not change it again",
@@ -200,6 +203,11 @@ class PythonState:
                 "(t += 1, or t.assign(x)).",
                 self._line_with(lambda word: word == name),
             )
+
+    def _holds(self, check: str) -> bool:
+        with contextlib.suppress(AttributeError, LookupError, ValueError):  # it may be gone
+            return bool(eval(check, self.names.objects))
+        return False
 
     def _line_with(self, is_wanted: Callable[[str], bool]) -> Line:
         mentions = [
@@ -233,8 +241,8 @@ def unchanged(data: Any) -> Callable[[Any], bool]:
     def test(data: Any) -> bool:
         array = np.asarray(data)
         is_flat = array.flags.c_contiguous and dtype.kind in "fiub"
-        same_bytes = content == (array.data if is_flat else array.tobytes())
-        return same_bytes and array.shape == shape and array.dtype == dtype
+        now: Any = array.data if is_flat else array.tobytes()
+        return bool(content == now) and array.shape == shape and array.dtype == dtype
 
     return test
 

@@ -12,7 +12,7 @@ from ..arrays import Array
 from ..ops.shortcuts import largest, product, total
 from . import program as primitives
 from .interface import MISS, Interface, read
-from .program import VIEWS, Call, Program, Value, ancestors, base_of, guard
+from .program import VIEWS, Call, Program, Value, base_of, guard
 from .source import block, function_source, tuple_source
 
 # On NumPy's scalars an operator is ten times quicker than the ufunc.

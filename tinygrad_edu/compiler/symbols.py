@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from .. import ops
 from ..arrays import PYTHON_NUMBERS, Array, Shape, StandIn, read_only
 from ..graph import Node, value_of
+from ..numpy_names import WRITERS
 from . import program
 from .program import VIEWS, Call, Operand, Value, constant, substituted
 from .recorder import Recorder
@@ -120,7 +121,7 @@ class Symbol(StandIn):
             answer = function(*map(concrete, args), **kwargs)
             is_array = isinstance(answer, np.ndarray) and self.recorder.open
             return Symbol(self.recorder, constant(answer), answer) if is_array else answer
-        if function in _WRITERS or kwargs.get("out") is not None:
+        if function in WRITERS or kwargs.get("out") is not None:
             return self._written_to(kwargs.pop("out", None), function, args, kwargs)
         if function in _SPELLED_OUT and kwargs.keys() <= {"axis", "keepdims", "ddof"}:
             spelled, most_arguments = _SPELLED_OUT[function]
@@ -353,20 +354,20 @@ def _broadcast_to(x: Array, shape: Any) -> Array:
 
 _ABOUT_THE_SHAPE = {np.shape, np.ndim, np.size, np.iscomplexobj, np.result_type}
 _ABOUT_THE_SHAPE |= {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
-_WRITERS = {np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal}
 _METHODS = {
     "all", "any", "argmax", "argmin", "argsort", "clip", "cumprod", "cumsum", "diagonal", "dot",
     "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum",
     "swapaxes", "take", "trace", "var",
 }  # fmt: skip
 
+_SAME_AS_OUR_OPS = (
+    "all", "any", "dot", "expand_dims", "flip", "max", "mean", "min", "outer", "prod", "reshape",
+    "squeeze", "std", "sum", "transpose", "var",
+)  # fmt: skip
+
 # NumPy functions that come down to primitives, and how many positional arguments each may have.
 _SPELLED_OUT: dict[Any, tuple[Callable[..., Any], int]] = {
-    **{
-        getattr(np, name): (getattr(ops, name), 2)
-        for name in "all any dot expand_dims flip max mean min outer prod reshape squeeze std sum "
-        "transpose var".split()
-    },
+    **{getattr(np, name): (getattr(ops, name), 2) for name in _SAME_AS_OUR_OPS},
     np.ravel: (ops.ravel, 1),
     np.swapaxes: (ops.swapaxes, 3),
     np.moveaxis: (ops.moveaxis, 3),

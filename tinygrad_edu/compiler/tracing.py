@@ -24,7 +24,7 @@ from .symbols import Symbol, call, concrete, value_for
 
 def _no_way_back(*args: Any, **options: Any) -> Any:
     raise refusal(
-        "a gradient cannot pass into or out of a compiled function, because a replay keeps no graph",
+        "a gradient cannot pass into or out of a compiled function, which keeps no graph",
         "Put the whole forward pass and backward() inside the function, or take off @jit.",
     )
 
@@ -131,6 +131,7 @@ class Trace:
     def _lifted_array(self, data: Any, place: str) -> Any:
         holder, name = f"a{len(self.arguments)}", self.names.name
         self.conditions.append(f"type({holder} := {place}) is {name(type(data))}")
+        lifted: Any
         if isinstance(data, Node):
             self.conditions += [f"{holder} is not {b.holder}" for b in self.outside.values()]
             self._adopt(data, holder)
@@ -167,12 +168,13 @@ class Trace:
         self.outside[node] = Before(
             holder, value, node._grad, node._grad_age, node._requires_grad, node.op, symbol
         )
-        self.labels[holder] = node.name or holder
+        self.labels |= {holder: str(node.name)} if node.name else {}
         self.program.kept_until[Slot(holder, "_grad")] = (
             [*self._guards] if symbol is not None else []
         )
         self.tensor_conditions += [
-            f"(v := {holder}._value).dtype == {name(value.dtype, value.dtype.name)} and v.size == {value.size}",
+            f"(v := {holder}._value).dtype == {name(value.dtype, value.dtype.name)}",
+            f"v.size == {value.size}",
             f"{holder}._requires_grad is {node._requires_grad}",
             f"{holder}._grad is {'None' if grad is None else 'not None'}",
         ]
@@ -224,8 +226,8 @@ class Trace:
             if isinstance(leaf, Node | Symbol | np.ndarray | np.generic):
                 self.program.results.append(value_for(_array_in(leaf)))
                 self.arrays.append(concrete(_array_in(leaf)))
-                is_tensor = isinstance(leaf, Node)
-                return Result(len(self.arrays) - 1, is_tensor, is_tensor and leaf._requires_grad)
+                is_tracked = isinstance(leaf, Node) and leaf._requires_grad
+                return Result(len(self.arrays) - 1, isinstance(leaf, Node), is_tracked)
             if not isinstance(leaf, int | float | complex | str | list):
                 raise refusal(
                     f"the function returned a {type(leaf).__name__}, which a replay cannot build",
@@ -276,7 +278,8 @@ class Trace:
     def _close(self) -> None:
         """Put real arrays back into every tensor that outlives the call."""
         self.recorder.open = False
-        for node in [*self.outside, *filter(_is_node, (alive() for alive in self._inside))]:
+        survivors = [node for alive in self._inside if (node := alive()) is not None]
+        for node in [*self.outside, *survivors]:
             node._value = concrete(node._value)
             if isinstance(node._grad, Node):
                 node._grad._value = concrete(node._grad._value)
@@ -327,7 +330,3 @@ def _contents(container: Any) -> tuple[Any, ...]:
     if isinstance(container, dict):
         return tuple(container.items())
     return (repr(container),) if _is_number_list(container) else tuple(container)
-
-
-def _is_node(data: Any) -> bool:
-    return isinstance(data, Node)

@@ -1,5 +1,6 @@
 """What the models do besides learning: reading data, saving, and the tutorials' short names."""
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ import numpy as np
 
 from .. import nn, optim
 from ..arrays import Array
+from ..compiler import Jitted
+from ..data import progress
 from ..nn.checking import whole
 from ..nn.state import KeyReport
 from ..tensor import Tensor
@@ -28,6 +31,14 @@ def restored_on_error(model: nn.Module) -> Iterator[None]:
         vars(model).clear()
         vars(model).update(before)
         raise
+
+
+def losses_of(step: Jitted, count: int, X: Tensor, y: Tensor) -> list[float]:
+    """Repeat a compiled step, in stretches that are short enough for a progress bar."""
+    stretch = 1 + 200_000_000 // (X.size + 500)
+    stretches = (min(stretch, count - done) for done in range(0, count, stretch))
+    losses = itertools.chain.from_iterable(step.repeat(n, X, y).tolist() for n in stretches)
+    return list(progress(losses, "fit", count))
 
 
 class Model(nn.Module):

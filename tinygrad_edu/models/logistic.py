@@ -6,10 +6,10 @@ import numpy as np
 
 from .. import nn, ops
 from ..arrays import Array
-from ..data import progress
+from ..compiler import JittedIfPossible
 from ..tensor import Tensor
 from . import health, inputs
-from .bookkeeping import LogisticBase, restored_on_error
+from .bookkeeping import LogisticBase, losses_of, restored_on_error
 
 
 class LogisticRegression(LogisticBase):
@@ -33,6 +33,7 @@ class LogisticRegression(LogisticBase):
         loss: Tensor = nn.binary_cross_entropy_with_logits(self(X), targets)
         return loss
 
+    @JittedIfPossible
     def _step(self, X: Array, targets: Array) -> Tensor:
         self.optimizer.zero_grad()
         loss = self._loss(X, targets)
@@ -46,8 +47,7 @@ class LogisticRegression(LogisticBase):
         with restored_on_error(self), np.errstate(all="ignore"):
             self._start(X, y)
             X, targets = self._examples(X, y)
-            iterations = progress(range(self.n_iterations), "fit")
-            self.loss_history = [self._step(X, targets).item() for _ in iterations]
+            self.loss_history = losses_of(self._step, self.n_iterations, X, targets)
             health.check_descent(self.loss_history, self.parameters(), self.learning_rate)
         return self
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import nn, ops, optim
 from ..arrays import Array
+from ..compiler import JittedIfPossible
 from ..tensor import Tensor
 from . import health, inputs, start
 from .bookkeeping import NetworkBase
@@ -69,6 +70,7 @@ class NeuralNetwork(NetworkBase):
         loss: Tensor = self.loss_function(self(x), y)
         return loss
 
+    @JittedIfPossible
     def _step(self, x: Array, y: Array) -> Tensor:
         self.optimizer.zero_grad()
         loss = self._loss(x, y)

@@ -21,7 +21,12 @@ import numba
 import platformdirs
 
 MOST_ENTRIES = 512
-_OPTIONS = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "nogil": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 _loaded: dict[str, list[Callable[..., int]]] = {}
 
 

@@ -81,105 +81,101 @@ def kernel_source(
 
     It returns how many times it got through. The `moving` arrays advance by so much each time.
     """
-    writer = _Writer()
+    numbers = itertools.count()
     starts = [f"{array} = pointer({array}_, 0)" for array in arrays if array not in moving]
     body = [f"{a} = pointer({a}_, turn * {moving[a]})" for a in arrays if a in moving]
-    body += [line for stage in stages for line in writer.stage(stage)]
+    body += [line for stage in stages for line in _stage_lines(stage, numbers)]
     parameters = ["count", "scanning", "blas32", "blas64", *(f"{array}_" for array in arrays)]
     lines = [*starts, *block("for turn in range(count)", body), "return count"]
     return function_source(name, parameters, lines)
 
 
-class _Writer:
-    def __init__(self) -> None:
-        self._numbers = itertools.count()
+def _stage_lines(stage: Stage, numbers: Iterator[int]) -> list[str]:
+    if type(stage) is Loop:
+        return _LoopWriter(stage, numbers).lines()
+    if type(stage) is Guard:
+        return [
+            f"if {_element(stage.condition, ())} {'==' if stage.expected else '!='} 0: return turn"
+        ]
+    assert type(stage) is Product
+    *batch, rows, columns = stage.target.shape
 
-    def stage(self, stage: Stage) -> list[str]:
-        if type(stage) is Guard:
-            condition = _element(stage.condition, ())
-            return [f"if {condition} {'==' if stage.expected else '!='} 0: return turn"]
-        if type(stage) is Product:
-            return self._product(stage)
-        assert type(stage) is Loop
-        return self._loop(stage)
+    def matrix(view: View) -> str:
+        first = View(view.buffer, view.offset, view.shape[:-2], view.strides[:-2])
+        place = _position(first, first.spread_over(tuple(batch)).strides)
+        return f"({home(view.buffer)}, {place}, {view.strides[-2]}, {view.strides[-1]})"
 
-    def _product(self, product: Product) -> list[str]:
-        target, a, b = product
-        *batch, rows, columns = target.shape
+    blas, sizes = f"blas{8 * stage.target.dtype.itemsize}", (rows, stage.a.shape[-1], columns)
+    call = f"gemm({blas}, {sizes}, {matrix(stage.a)}, {matrix(stage.b)}, {matrix(stage.target)})"
+    return _nested([n for n in batch if n != 1], [call])
 
-        def matrix(view: View) -> str:
-            first = View(view.buffer, view.offset, view.shape[:-2], view.strides[:-2])
-            place = _position(first, first.spread_over(tuple(batch)).strides)
-            return f"({home(view.buffer)}, {place}, {view.strides[-2]}, {view.strides[-1]})"
 
-        sizes = f"({rows}, {a.shape[-1]}, {columns})"
-        blas = f"blas{8 * target.dtype.itemsize}"
-        call = f"gemm({blas}, {sizes}, {matrix(a)}, {matrix(b)}, {matrix(target)})"
-        return _nested([n for n in batch if n != 1], [call])
+class _LoopWriter:
+    """Each line goes before the loop at some depth, after it, or into the innermost body."""
 
-    def _loop(self, loop: Loop) -> list[str]:
-        views = [*dict.fromkeys(views_in(loop))]
-        sizes, axes = _loop_nest(loop.shape, views)
-        # Lines go before the loop at some depth, after it, or in the innermost body.
-        before: list[list[str]] = [[] for _ in range(len(sizes) + 1)]
-        after: list[list[str]] = [[] for _ in range(len(sizes) + 1)]
-        stores: list[str] = []
-        registers: dict[View, str] = {}
-
-        def place(view: View) -> tuple[str, int]:
-            """The element, and the depth of the innermost loop that it depends on."""
-            strides = [view.strides[axis] for axis in axes]
-            depth = max((i + 1 for i, stride in enumerate(strides) if stride), default=0)
-            return _element(view, strides), depth
-
-        def loaded(operand: Any, dtype: Any) -> str:
-            if type(operand) is not View:
-                return _literal(operand, dtype)
-            if operand not in registers:
-                element, depth = place(operand)
-                registers[operand] = self._variable()
-                is_bool = operand.dtype == bool
-                before[depth].append(f"{registers[operand]} = {element}{' != 0' * is_bool}")
-            return _converted(registers[operand], operand.dtype, dtype)
-
+    def __init__(self, loop: Loop, numbers: Iterator[int]) -> None:
+        self.numbers = numbers
+        self.sizes, self.axes = _loop_nest(loop.shape, [*dict.fromkeys(views_in(loop))])
+        self.before: list[list[str]] = [[] for _ in range(len(self.sizes) + 1)]
+        self.after: list[list[str]] = [[] for _ in range(len(self.sizes) + 1)]
+        self.registers: dict[View, str] = {}
         for statement in loop.statements:
-            target, form, operands, dtypes, reduces, _ = statement
-            if not reduces:
-                names = [*map(loaded, operands, dtypes)]
-                registers[target] = name = self._variable()
-                before[-1].append(f"{name} = {form.format(*names, type=dtypes[0].name)}")
-                stores += [f"{place(target)[0]} = {name}"] if is_stored(statement) else []
-                continue
-            (combine, start), (element, depth) = REDUCERS[form], place(target)
-            is_long = form == "add" and math.prod(sizes[depth:]) > _LONG_SUM
-            dtype = np.dtype(float) if is_long and target.dtype == np.float32 else target.dtype
-            term, total = loaded(operands[0], dtype), self._variable()
-            before[depth].append(f"{total} = {_literal(start, dtype)}")
-            stores.append(f"{total} = {combine.format(total, term)}")
-            if not all(target.strides[axis] for axis in axes[:depth]):  # several turns add to it
-                whole = View(target.buffer, 0, (target.buffer.size,), (1,))
-                before[0] += _nested(
-                    whole.shape, [f"{_element(whole, (1,))} = {_literal(start, target.dtype)}"]
-                )
-                earlier = (
-                    f"({element} != 0)"
-                    if dtype == bool
-                    else _converted(element, target.dtype, dtype)
-                )
-                total = combine.format(earlier, total)
-            after[depth].append(f"{element} = {total}")
+            (self._reduce if statement.reduces else self._compute)(statement)
 
-        lines = before[-1] + stores + after[-1]
-        for depth in reversed(range(len(sizes))):
-            lines = (
-                before[depth]
-                + block(f"for i{depth} in range({sizes[depth]})", lines)
-                + after[depth]
-            )
+    def lines(self) -> list[str]:
+        lines = self.before[-1] + self.after[-1]
+        for depth, size in reversed([*enumerate(self.sizes)]):
+            loop = block(f"for i{depth} in range({size})", lines)
+            lines = self.before[depth] + loop + self.after[depth]
         return lines
 
-    def _variable(self) -> str:
-        return f"v{next(self._numbers)}"
+    def _compute(self, statement: Statement) -> None:
+        target, form, operands, dtypes, _ = statement
+        formula = form.format(*map(self._load, operands, dtypes), type=dtypes[0].name)
+        self.registers[target] = formula if formula.isidentifier() else self._assign(formula, -1)
+        if is_stored(statement):
+            self.after[-1].append(f"{self._place(target)[0]} = {self.registers[target]}")
+
+    def _reduce(self, statement: Statement) -> None:
+        target, name, [operand], _, _ = statement
+        (combine, start), (element, depth) = REDUCERS[name], self._place(target)
+        is_long = name == "add" and math.prod(self.sizes[depth:]) > _LONG_SUM
+        dtype = np.dtype(float) if is_long and target.dtype.kind == "f" else target.dtype
+        total = term = self._load(operand, dtype)
+        if depth < len(self.sizes):  # the inner loops add up in a register
+            total = self._assign(_literal(start, dtype), depth)
+            self.before[-1].append(f"{total} = {combine.format(total, term)}")
+        if not all(target.strides[axis] for axis in self.axes[:depth]):  # and outer ones in memory
+            whole = View(target.buffer, 0, (target.buffer.size,), (1,))
+            clear = f"{_element(whole, (1,))} = {_literal(start, target.dtype)}"
+            self.before[0] += _nested(whole.shape, [clear])
+            total = combine.format(
+                _converted(_as_stored(element, target), target.dtype, dtype), total
+            )
+        self.after[depth].append(f"{element} = {total}")
+
+    def _place(self, view: View) -> tuple[str, int]:
+        """The element, and the depth of the innermost loop that it depends on."""
+        strides = [view.strides[axis] for axis in self.axes]
+        depth = max((i + 1 for i, stride in enumerate(strides) if stride), default=0)
+        return _element(view, strides), depth
+
+    def _load(self, operand: Any, dtype: Any) -> str:
+        if type(operand) is not View:
+            return _literal(operand, dtype)
+        if operand not in self.registers:
+            element, depth = self._place(operand)
+            self.registers[operand] = self._assign(_as_stored(element, operand), depth)
+        return _converted(self.registers[operand], operand.dtype, dtype)
+
+    def _assign(self, expression: str, depth: int) -> str:
+        name = f"v{next(self.numbers)}"
+        self.before[depth].append(f"{name} = {expression}")
+        return name
+
+
+def _as_stored(element: str, view: View) -> str:
+    return f"({element} != 0)" if view.dtype.kind == "b" else element  # a boolean is a byte
 
 
 def _loop_nest(shape: Shape, views: list[View]) -> tuple[list[int], list[int]]:
@@ -218,22 +214,14 @@ def _element(view: View, strides: Iterable[int]) -> str:
 
 
 def _converted(name: str, dtype: Any, wanted: Any) -> str:
-    return (
-        name
-        if dtype == wanted
-        else f"({name} != 0)"
-        if wanted == bool
-        else f"{wanted.name}({name})"
-    )
+    if dtype == wanted:
+        return name
+    return f"({name} != 0)" if wanted.kind == "b" else f"{wanted.name}({name})"
 
 
 def _literal(number: Any, dtype: Any) -> str:
     with np.errstate(over="ignore"):
         number = np.array(number).astype(dtype)[()]
-    if dtype == np.float32:
-        return (
-            f"float32({number})"
-            if np.float32(float(str(number))) == number
-            else f"float32({float(number)})"
-        )
-    return repr(number.item()) if dtype in (float, bool) else f"{dtype.name}({number})"
+    is_exact = dtype.kind != "f" or dtype.type(float(str(number))) == number
+    text = str(number if is_exact else float(number))
+    return text if dtype.char in "d?" else f"{dtype.name}({text})"

@@ -7,10 +7,11 @@ import numpy as np
 from ...arrays import Shape
 from .. import program as primitives
 from ..optimise import rewritten
-from ..program import Program, Slot, Value, base_of, guard
+from ..program import Call, Operand, Program, Slot, Value, base_of, guard
 
 _TINY_PRODUCT = 512  # multiplications, under which calling BLAS costs more than a plain loop
 _LARGE_OUTER_PRODUCT = 2048  # elements
+_HUGE_MATRIX = 2**21  # elements, past which BLAS's threads beat our loop at a product with a vector
 _BOOL = np.dtype(bool)
 
 
@@ -74,6 +75,12 @@ def _sum(x: Value, like: Value) -> Value:
 
 def _product(step: Value) -> Value:
     """A product with a vector, or a tiny one, is a multiplication and a sum, which can fuse."""
+    larger, smaller = sorted(step.args, key=lambda x: -x.size)
+    if larger.size > _HUGE_MATRIX and smaller.size in larger.shape[-2:] and step.size < larger.size:
+        template: Any = ((Operand(0), Operand(1)), {})
+        return Value(
+            Call("matmul", np.matmul, template, step, None), step.args, step.shape, step.dtype
+        )
     a, b = (x if x.dtype == step.dtype else _cast(x, step.dtype) for x in step.args)
     a = _reshaped(a, (1, *a.shape)) if len(a.shape) == 1 else a
     b = _reshaped(b, (*b.shape, 1)) if len(b.shape) == 1 else b

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """The machine operations that generated kernels use, and that Python has no spelling for."""
 
 from collections.abc import Callable

@@ -29,7 +29,6 @@ class Statement(NamedTuple):
     operands: list[Any]  # views and numbers
     dtypes: list[Any]  # that the operands are converted to
     reduces: bool
-    step: Value | None
 
 
 @dataclass
@@ -121,20 +120,20 @@ class Plan:
                 place = View(
                     target.buffer, start * target.strides[axis], part.shape, target.strides
                 )
-                self._copy(self._operand(part), place, step=step)
+                self._copy(self._operand(part), place)
                 start += part.shape[axis]
         elif name := reducer(step):
             x, _, axes, _ = args
             kept = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
             self.views[step] = dense(target.buffer, step.shape)
             statement = Statement(
-                dense(target.buffer, kept), name, [self._view(x)], [step.dtype], True, step
+                dense(target.buffer, kept), name, [self._view(x)], [step.dtype], True
             )
             self._fuse(statement, x.shape)
         else:
             form, dtypes = scalar_form(step) or ("", [])
             operands = [self._operand(arg) for arg in args[: len(dtypes)]]
-            self._fuse(Statement(target, form, operands, dtypes, False, step), step.shape)
+            self._fuse(Statement(target, form, operands, dtypes, False), step.shape)
         self.stage_of[step] = max(target.buffer.writers, default=len(self.stages) - 1)
 
     def _view_step(self, step: Value) -> View:
@@ -158,12 +157,8 @@ class Plan:
         fits = (across == 1 and down >= columns) or (down == 1 and across >= rows)
         return view if fits else self._contiguous(view)
 
-    def _copy(
-        self, source: Any, target: View, earliest: int = 0, step: Value | None = None
-    ) -> View:
-        self._fuse(
-            Statement(target, "{}", [source], [target.dtype], False, step), target.shape, earliest
-        )
+    def _copy(self, source: Any, target: View, earliest: int = 0) -> View:
+        self._fuse(Statement(target, "{}", [source], [target.dtype], False), target.shape, earliest)
         return target
 
     def _store(self, value: Value, target: View, earliest: int) -> View:

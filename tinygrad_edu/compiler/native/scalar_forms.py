@@ -85,7 +85,7 @@ def scalar_form(step: Value) -> tuple[str, list[Any]] | None:
 
 def reducer(step: Value) -> str | None:
     """The name of a reduction that a loop can do, or None."""
-    if step.function is not primitives.reduce or not DTYPES >= {step.dtype, step.args[0].dtype}:
+    if step.function is not primitives.reduce or not {step.dtype, step.args[0].dtype} <= DTYPES:
         return None
     name = step.args[1].__name__
     is_extreme = name in ("maximum", "minimum")

@@ -1,0 +1,126 @@
+"""What the compiler makes of a program, when it turns native, and its disk cache."""
+
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tinygrad_edu as tg
+from tinygrad_edu import Tensor, nn, optim
+
+PROGRAM = """
+import numpy as np, tinygrad_edu as tg
+from numba.core import event
+with event.install_recorder("numba:compile") as compilations:
+    print(tg.jit(lambda x: x * x + 1, backend="native").repeat(3, np.arange(3.0))[-1])
+print("compiled" if compilations.buffer else "loaded")
+"""
+
+
+def start(cache):
+    environment = {**os.environ, "TINYGRAD_EDU_CACHE": str(cache)}
+    command = [sys.executable, "-c", PROGRAM]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def outcome(process):
+    values, how = process.communicate()[0].splitlines()
+    assert values == "[1. 2. 5.]"
+    return how
+
+
+def test_the_cache_survives_concurrent_writers_and_damage(tmp_path):
+    assert "compiled" in [*map(outcome, [start(tmp_path) for _ in range(3)])]
+    assert len([*tmp_path.iterdir()]) == 1
+    assert outcome(start(tmp_path)) == "loaded"
+    [code] = tmp_path.rglob("*.nbc")
+    damaged = bytearray(code.read_bytes())
+    damaged[200:400] = bytes(200)
+    code.write_bytes(damaged)
+    assert [outcome(start(tmp_path)) for _ in range(2)] == ["compiled", "loaded"]
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
+    (tmp_path / "file").touch()
+    assert outcome(start(tmp_path / "file")) == "compiled"
+
+
+def test_another_version_gets_an_entry_of_its_own(tmp_path, monkeypatch):
+    from tinygrad_edu.compiler.native import cache
+
+    monkeypatch.setenv("TINYGRAD_EDU_CACHE", str(tmp_path))
+    for version in ("0.1", "0.2"):
+        monkeypatch.setattr(cache.numba, "__version__", version)
+        cache._environment.cache_clear()
+        tg.jit(lambda x: x + 7, backend="native").repeat(3, np.ones(2))
+    cache._environment.cache_clear()
+    assert len([*tmp_path.iterdir()]) == 2
+
+
+def test_dead_and_repeated_work_is_removed():
+    def function(x):
+        tg.sin(x)
+        return tg.exp(x) * 1 + tg.exp(x)
+
+    compiled = tg.jit(function, backend="numpy")
+    compiled(np.ones(3))
+    assert compiled.source().count("exp(") == 1
+    assert "sin" not in compiled.source()
+    assert "multiply" not in compiled.source()
+
+
+def test_a_chain_needs_one_buffer():
+    compiled = tg.jit(lambda x: tg.sin(tg.cos(tg.exp(x + 1) * 2)) + 3, backend="numpy")
+    compiled(np.ones(30))
+    assert len(set(re.findall(r"\bb\d+", compiled.source()))) == 1
+
+
+def one_sample_step(backend):
+    layer = nn.Linear(100, 30, bias=False)
+    optimizer = optim.SGD(layer.parameters(), 0.1)
+
+    def step(x):
+        optimizer.zero_grad()
+        layer(x).tanh().sum().backward()
+        optimizer.step()
+
+    return tg.jit(step, backend=backend)
+
+
+def test_a_rank_one_gradient_is_fused_into_its_update():
+    step = one_sample_step("native")
+    step(np.ones((1, 100)))
+    assert step.source().count("for i1 in range(100)") == 2  # the forward, and the update
+    assert "range(3000)" not in step.source()
+
+
+def test_auto_turns_native_by_the_amount_of_work():
+    step, x = one_sample_step("auto"), np.ones((1, 100))
+    step.repeat(2000, x)
+    assert "def replay" in step.source()
+    step.repeat(100_000, x)
+    assert "def kernel" in step.source()
+    assert "def replay" in step.source("numpy")
+
+
+def test_short_runs_never_load_the_compiler():
+    program = (
+        "import sys, numpy as np, tinygrad_edu as tg\n"
+        "tg.jit(lambda x: x + 1).repeat(1000, np.ones(3))\n"
+        "tg.models.LogisticRegression(n_iterations=2000).fit([[0], [1]], [0, 1])\n"
+        "assert 'numba' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_picture_shows_fused_loops_and_names_as_typed(tmp_path):
+    w = Tensor(np.ones(5), name="<w> & {x}")
+    compiled = tg.jit(lambda x: tg.exp(x * w).sum())
+    with pytest.raises(RuntimeError, match="call the function first"):
+        compiled.draw()
+    compiled(np.ones(5))
+    assert compiled.draw(tmp_path / "program.svg").source.count("one loop") == 1
+    assert "&lt;w&gt; &amp; {x}" in (tmp_path / "program.svg").read_text()
