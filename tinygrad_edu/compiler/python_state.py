@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 
 from ..graph import Node
+from ..optim.groups import ParamGroup
+from ..optim.optimizer import Optimizer
 from .errors import Line, package_of, refusal, user_line
 from .source import Namespace
 
@@ -139,10 +141,8 @@ class PythonState:
         if code not in self.ran:
             return
         is_users = not _is_library(function.__globals__.get("__name__"))
-        self._waiting += [
-            (function.__defaults__, "a default"),
-            (function.__kwdefaults__, "a default"),
-        ]
+        if is_users:
+            self._waiting.append(((function.__defaults__, function.__kwdefaults__), "a default"))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # a variable that has no value yet
                 if is_users:
@@ -174,6 +174,11 @@ class PythonState:
                 self._waiting.append((item, name))
             elif "__dict__" in self.attributes and (isinstance(item, Node) or callable(item)):
                 found[name] = item  # the code goes through all attributes, as `parameters()` does
+        if isinstance(thing, Optimizer | ParamGroup):
+            self.tensors += found.pop("params", [])  # these only change with the list of groups
+        if isinstance(thing, Optimizer) and "_buckets" in found:  # and so do the buckets' insides
+            self._seen[id(thing._buckets)] = thing._buckets
+            found["param_groups"] = thing.param_groups
         for name, item in found.items():
             if not (isinstance(thing, type) and hasattr(item, "__get__")):
                 place = f"{it}.{name}" if name.isidentifier() else f"getattr({it}, {name!r})"
@@ -248,7 +253,7 @@ def unchanged(data: Any) -> Callable[[Any], bool]:
 
 
 def _is_library(module: Any) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
+    return str(module).partition(".")[0] in _LIBRARIES or str(module).startswith("namedtuple_")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,6 +1,7 @@
 """Runs a function once, for real, with symbols in place of the arrays that it can reach."""
 
 import copy
+import functools
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from ..mode import thread, using
 from ..randomness import current_key
 from ..tensor import Tensor
 from ..trees import leaves, rebuilt
+from ..updates import FRESH
 from .errors import TraceError, refusal
 from .program import Slot, Value, constant
 from .python_state import Witness, same, unchanged
@@ -101,7 +103,8 @@ class Trace:
             is_array and data.dtype.kind in "fiub" and data.dtype.isnative
         ):
             return self._lifted_array(data, place)
-        self.conditions.append(f"type({place}) is {name(kind)}")
+        if place not in ("args", "kwargs"):
+            self.conditions.append(f"type({place}) is {name(kind)}")
         if kind is dict:
             self.conditions.append(f"list({place}) == {name([*data])}" if data else f"not {place}")
             lifted = {
@@ -172,18 +175,7 @@ class Trace:
         self.program.kept_until[Slot(holder, "_grad")] = (
             [*self._guards] if symbol is not None else []
         )
-        self.tensor_conditions += [
-            f"(v := {holder}._value).dtype == {name(value.dtype, value.dtype.name)}",
-            f"v.size == {value.size}",
-            f"{holder}._requires_grad is {node._requires_grad}",
-            f"{holder}._grad is {'None' if grad is None else 'not None'}",
-        ]
-        if grad is not None:
-            self.tensor_conditions.append(f"{holder}._grad_age == {node._grad_age}")
-        if node._requires_grad:
-            self.tensor_conditions.append(
-                f"{holder}.op is {'None' if node.op is None else 'not None'}"
-            )
+        self.tensor_conditions += _conditions_on(node, value, holder, name)
         if node is current_key():
             self.conditions.append(f"{name(current_key)}() is {holder}")
         node._value, node._grad = self._input(Slot(holder, "_value"), value), symbol
@@ -312,10 +304,38 @@ def result_tensor(value: Array, sources: tuple[Node, ...]) -> Tensor:
     """A result that depends on `sources`. Its gradient must not vanish without a word."""
     result: Tensor = object.__new__(Tensor)._start(value)
     if sources:
-        result._requires_grad, result.op, result.inputs, result.scope = True, BORDER, sources, None
-        result.tracked, result.options = range(len(sources)), {}  # type: ignore[assignment]
+        result._requires_grad = True
+        result.op = BORDER
+        result.inputs = sources
         result.saved = [value] * (len(sources) + 1)
+        result.tracked = _positions(len(sources))
+        result.options = {}
+        result.scope = None
     return result
+
+
+@functools.cache
+def _positions(count: int) -> list[int]:
+    return list(range(count))
+
+
+def _conditions_on(node: Node, value: Array, holder: str, name: Any) -> list[str]:
+    """All that the engine looks at in a tensor, besides the numbers. These run in every call."""
+    if isinstance(value, np.generic):
+        conditions = [f"type({holder}._value) is {name(type(value))}"]
+    else:
+        dtype = name(value.dtype, value.dtype.name)
+        conditions = [f"((dtype := {holder}._value.dtype) is {dtype} or dtype == {dtype})"]
+        if not node._requires_grad and not holder.startswith("a"):  # such as step counts
+            conditions.append(f"{holder}._value.size == {value.size}")
+    conditions.append(f"{'not ' * (not node._requires_grad)}{holder}._requires_grad")
+    if node._grad_age == FRESH:
+        conditions.append(f"{holder}._grad is {'not ' * (node._grad is not None)}None")
+    if node._grad is not None:
+        conditions.append(f"{holder}._grad_age == {node._grad_age}")
+    if node._requires_grad and holder.startswith("a"):
+        conditions.append(f"{holder}.op is {'not ' * (node.op is not None)}None")
+    return conditions
 
 
 def _array_in(data: Any) -> Array:

@@ -27,6 +27,7 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "_nrt": False,
 }
+_HELPERS = ("intrinsics.py", "elementary.py", "products.py")
 _loaded: dict[str, list[Callable[..., int]]] = {}
 
 
@@ -90,9 +91,7 @@ def _drop_oldest(folder: Path) -> None:
 @functools.cache
 def _environment() -> str:
     """All that machine code depends on, besides its source."""
-    helpers = [
-        Path(__file__).with_name(name).read_text() for name in ("intrinsics.py", "elementary.py")
-    ]
+    helpers = [Path(__file__).with_name(name).read_text() for name in _HELPERS]
     processor = (
         llvmlite.binding.get_host_cpu_name(),
         llvmlite.binding.get_host_cpu_features().flatten(),

@@ -53,10 +53,12 @@ class _Number:
         return self.choose("<", low, low, self.choose(">", high, high, self))
 
     def polynomial(self, coefficients: list[float]) -> "_Number":
-        total = self.new(coefficients[-1])
-        for coefficient in reversed(coefficients[:-1]):
-            total = total * self + coefficient
-        return total
+        """Estrin's scheme: neighbouring terms are paired, so that few steps wait for each other."""
+        terms, power = [*map(self.new, coefficients)], self
+        while len(terms) > 1:
+            pairs = [high * power + low for low, high in zip(terms[::2], terms[1::2], strict=False)]
+            terms, power = pairs + terms[2 * len(pairs) :], power * power
+        return terms[0]
 
     @property
     def bits(self) -> Any:

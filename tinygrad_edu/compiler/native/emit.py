@@ -14,14 +14,15 @@ from .memory import Buffer, View
 from .plan import Guard, Loop, NumPyCall, Plan, Product, Stage, Statement
 from .scalar_forms import REDUCERS
 
-HEADER = f"""import math
+_IMPORTS = f"""import math
 from math import inf, nan
 
 import numpy as np
 from numpy import float32, float64, int32, int64, uint8
 
 from {__package__}.elementary import exp, expm1, log, log1p, tanh
-from {__package__}.intrinsics import accumulate, gemm, larger, pointer, select, smaller
+from {__package__}.intrinsics import accumulate, larger, pointer, select, smaller
+from {__package__}.products import gemm, tiled
 """
 _LONG_SUM = 4096  # float32 sums of more numbers than this are added up in float64
 _WIDE = 8  # a loop shorter than this gains little from vector instructions
@@ -98,16 +99,33 @@ def _stage_lines(stage: Stage, numbers: Iterator[int]) -> list[str]:
             f"if {_element(stage.condition, ())} {'==' if stage.expected else '!='} 0: return turn"
         ]
     assert type(stage) is Product
-    *batch, rows, columns = stage.target.shape
+    batch = stage.target.shape[:-2]
 
     def matrix(view: View) -> str:
         first = View(view.buffer, view.offset, view.shape[:-2], view.strides[:-2])
-        place = _position(first, first.spread_over(tuple(batch)).strides)
+        place = _position(first, first.spread_over(batch).strides)
         return f"({home(view.buffer)}, {place}, {view.strides[-2]}, {view.strides[-1]})"
 
-    blas, sizes = f"blas{8 * stage.target.dtype.itemsize}", (rows, stage.a.shape[-1], columns)
-    call = f"gemm({blas}, {sizes}, {matrix(stage.a)}, {matrix(stage.b)}, {matrix(stage.target)})"
+    matrices = ", ".join(map(matrix, (stage.a, stage.b, stage.target)))
+    if stage.is_small:
+        call = f"{_tiled_name(stage)}({matrices})"
+    else:
+        call = f"gemm(blas{8 * stage.target.dtype.itemsize}, {_sizes(stage)}, {matrices})"
     return _nested([n for n in batch if n != 1], [call])
+
+
+def header(stages: list[Stage]) -> str:
+    small = [stage for stage in stages if type(stage) is Product and stage.is_small]
+    products = {f"{_tiled_name(stage)} = tiled{_sizes(stage)}\n": None for stage in small}
+    return _IMPORTS + "\n" * bool(products) + "".join(products)
+
+
+def _sizes(product: Product) -> Shape:
+    return *product.a.shape[-2:], product.b.shape[-1]
+
+
+def _tiled_name(product: Product) -> str:
+    return f"product_{'x'.join(map(str, _sizes(product)))}"
 
 
 class _LoopWriter:

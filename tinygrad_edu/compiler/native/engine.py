@@ -16,7 +16,7 @@ from ..interface import Interface, read
 from ..program import Program, Slot
 from ..source import block, function_source, tuple_source
 from .cache import compiled
-from .emit import HEADER, allocate_scratch, home, kernel_source, views_in
+from .emit import allocate_scratch, header, home, kernel_source, views_in
 from .memory import Block, View, aligned, aligned_copy
 from .plan import NumPyCall, Plan, Product, Stage
 
@@ -78,7 +78,7 @@ class Native:
         for slot, view in self.plan.slots.items():
             if self._is_argument(slot):
                 moving[home(view.buffer)] = f"scanning * {view.buffer.size}"
-        texts = [HEADER]
+        texts = [header(self.plan.stages)]
         for i, (is_call, stages) in enumerate(self.parts):
             if is_call:
                 called = ", ".join(repr(stage.function.__name__) for stage in stages)  # type: ignore[union-attr]
@@ -104,7 +104,7 @@ class Native:
             ]
             signatures[name] = (*[numba.intp] * 4, *arrays)
         blas = [0, 0]
-        if any(type(stage) is Product for stage in self.plan.stages):
+        if any(type(stage) is Product and not stage.is_small for stage in self.plan.stages):
             blas = [
                 get_cython_function_address("scipy.linalg.cython_blas", f"{c}gemm") for c in "sd"
             ]

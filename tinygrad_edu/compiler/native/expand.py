@@ -7,7 +7,7 @@ import numpy as np
 from ...arrays import Shape
 from .. import program as primitives
 from ..optimise import rewritten
-from ..program import Call, Operand, Program, Slot, Value, base_of, guard
+from ..program import Call, Operand, Program, Slot, Value, base_of, constant, guard
 
 _TINY_PRODUCT = 512  # multiplications, under which calling BLAS costs more than a plain loop
 _LARGE_OUTER_PRODUCT = 2048  # elements
@@ -65,7 +65,17 @@ def _as_loops(step: Value) -> Value:
         return _sum(Value(np.multiply, (a, b), a.shape, step.dtype, a.order), step)
     if function is np.matmul and step.dtype.kind == "f":
         return _product(step)
+    if function is primitives.reduce and args[1:3] == (np.add, (0,)) and _has_short_rows(args[0]):
+        ones = constant(np.ones((1, args[0].shape[0]), step.dtype))
+        sums = Value(np.matmul, (ones, args[0]), (1, args[0].shape[1]), step.dtype)
+        return _reshaped(sums, step.shape)
     return step
+
+
+def _has_short_rows(x: Value) -> bool:
+    """LLVM unrolls a loop along such a row, where it should use vectors. A product does."""
+    is_matrix = len(x.shape) == 2 and x.order is None and x.dtype.kind == "f"
+    return is_matrix and 4 <= x.shape[1] <= 32 and _TINY_PRODUCT < x.size < 2**16
 
 
 def _sum(x: Value, like: Value) -> Value:
@@ -87,7 +97,8 @@ def _product(step: Value) -> Value:
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*batch, rows, columns)
-    if min(rows, inner, columns) > 1 and rows * inner * columns > _TINY_PRODUCT:
+    is_large = min(rows, inner, columns) > 1 and rows * inner * columns > _TINY_PRODUCT
+    if is_large or (inner > 1 and _has_short_rows(b)):
         return Value(np.matmul, (a, b), shape, step.dtype)
     if inner == 1:
         return _reshaped(Value(np.multiply, (a, b), shape, step.dtype), step.shape)

@@ -6,7 +6,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 
@@ -59,33 +58,3 @@ def pointer(typing_context: Any, array: Any, offset: Any) -> Any:
 
     element = types.uint8 if array.dtype == types.boolean else array.dtype
     return types.CPointer(element)(array, types.intp), build
-
-
-@intrinsic
-def gemm(typing_context: Any, address: Any, sizes: Any, a: Any, b: Any, out: Any) -> Any:
-    """`out = a @ b` by the BLAS routine at `address`. A matrix is (pointer, start, *strides)."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def by_reference(value: Any) -> Any:
-            return cgutils.alloca_once_value(builder, value)
-
-        def whole(number: Any) -> Any:
-            return by_reference(builder.trunc(number, ir.IntType(32)))
-
-        def matrix(fields: Any) -> tuple[Any, Any, Any]:
-            memory, start, down, across = cgutils.unpack_tuple(builder, fields)
-            by_rows = builder.icmp_signed("==", across, across.type(1))
-            letter = builder.select(by_rows, ir.IntType(8)(ord("N")), ir.IntType(8)(ord("T")))
-            leading = builder.select(by_rows, down, across)
-            return by_reference(letter), builder.gep(memory, [start]), whole(leading)
-
-        rows, inner, columns = map(whole, cgutils.unpack_tuple(builder, args[1]))
-        (a_form, *left), (b_form, *right), (_, *result) = map(matrix, args[2:])
-        one, zero = (by_reference(context.get_constant(out[0].dtype, n)) for n in (1, 0))
-        # Fortran sees each matrix transposed, so it is asked for out.T = b.T @ a.T.
-        passed = [b_form, a_form, columns, rows, inner, one, *right, *left, zero, *result]
-        routine = ir.FunctionType(ir.VoidType(), [argument.type for argument in passed])
-        builder.call(builder.inttoptr(args[0], routine.as_pointer()), passed)
-        return context.get_dummy_value()
-
-    return types.none(address, sizes, a, b, out), build

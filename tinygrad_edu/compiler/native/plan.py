@@ -19,6 +19,7 @@ from .memory import Buffer, View, dense, new_view
 from .scalar_forms import DTYPES, VECTORISED, reducer, scalar_form
 
 _SHORT_ROW = 16
+_SMALL_PRODUCT = 2**20  # multiplications
 
 
 class Statement(NamedTuple):
@@ -42,6 +43,7 @@ class Product(NamedTuple):
     target: View
     a: View
     b: View
+    is_small: bool
 
 
 class Guard(NamedTuple):
@@ -112,8 +114,7 @@ class Plan:
         elif function is guard:
             self._append(Guard(self._view(args[0]), args[1]), None, [self._view(args[0])])
         elif function is np.matmul:
-            a, b = (self._for_blas(self._view(x)) for x in args)
-            self._append(Product(target, a, b), target, [a, b])
+            self._multiply(target, *map(self._view, args))
         elif function is primitives.concatenate:
             axis, start = args[0], 0
             for part in args[1:]:
@@ -150,6 +151,16 @@ class Plan:
 
     def _contiguous(self, view: View) -> View:
         return self._copy(view, new_view(view.shape, view.dtype))
+
+    def _multiply(self, target: View, a: View, b: View) -> None:
+        (rows, inner), columns = a.shape[-2:], b.shape[-1]
+        has_rows = b.strides[-1] == 1  # else a copy is needed, which only pays for enough of `a`
+        is_small = rows * inner * columns <= _SMALL_PRODUCT and (has_rows or rows >= 12)
+        if is_small:
+            b = b if has_rows else self._contiguous(b)
+        else:
+            a, b = self._for_blas(a), self._for_blas(b)
+        self._append(Product(target, a, b, is_small), target, [a, b])
 
     def _for_blas(self, view: View) -> View:
         """BLAS needs the rows or the columns to be contiguous, and not to overlap."""
