@@ -1,4 +1,4 @@
-"""The two tutorial models beside the same arithmetic written out by hand in NumPy."""
+"""The two tutorial models beside hand-written NumPy, which makes the calls that a tutorial does."""
 
 import statistics
 import time
@@ -37,9 +37,9 @@ class Fit:
         def fit():
             weights, bias = np.zeros(2), 0.0
             for _ in range(self.iterations):
-                residuals = (_logistic(x.dot(weights) + bias) - y) / len(y)
-                weights -= RATE * residuals.dot(x)
-                bias -= RATE * residuals.sum()
+                guesses = _logistic(np.dot(x, weights) + bias)
+                weights -= RATE * (np.dot(x.T, guesses - y) / len(y))
+                bias -= RATE * (np.sum(guesses - y) / len(y))
             return weights[0]
 
         return repeated(fit)
@@ -72,13 +72,13 @@ class Train:
         x, y, first, second = self.data()
 
         def train(inputs, targets):
-            inputs, targets = np.atleast_2d(inputs), np.atleast_2d(targets)
-            hidden = _logistic(inputs.dot(first.T))
-            output = _logistic(hidden.dot(second.T))
+            inputs, targets = np.array(inputs, ndmin=2), np.array(targets, ndmin=2)
+            hidden = _logistic(np.dot(inputs, first.T))
+            output = _logistic(np.dot(hidden, second.T))
             output_slope = (output - targets) * output * (1 - output)
-            hidden_slope = output_slope.dot(second) * hidden * (1 - hidden)
-            np.subtract(second, (RATE * output_slope).T.dot(hidden), out=second)
-            np.subtract(first, (RATE * hidden_slope).T.dot(inputs), out=first)
+            hidden_slope = np.dot(output_slope, second) * hidden * (1 - hidden)
+            np.subtract(second, RATE * np.dot(output_slope.T, hidden), out=second)
+            np.subtract(first, RATE * np.dot(hidden_slope.T, inputs), out=first)
 
         def summed_outputs(_):
             return _logistic(second @ _logistic(first @ x)).sum()

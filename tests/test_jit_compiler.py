@@ -97,6 +97,33 @@ def test_a_rank_one_gradient_is_fused_into_its_update():
     assert "range(3000)" not in step.source()
 
 
+def test_a_replay_never_forms_a_rank_one_gradient():
+    step = one_sample_step("numpy")
+    for _ in range(3):
+        step(np.ones((1, 100)))
+    assert "OuterProduct" in step.source()
+    assert step.source().count("(30, 100)") == 1  # the change of the weight
+
+
+def test_a_long_program_is_cut_into_kernels():
+    def simulation(wrap):
+        position = Tensor(np.linspace(0, 1, 4))
+
+        def advance(push):
+            x = position
+            for _ in range(52):
+                x = x[::-1] * 0.9 + x.sum() * push
+            position.assign(x)
+            return x.sum()
+
+        return wrap(advance)
+
+    plain, compiled = simulation(lambda f: f), simulation(tg.jit(backend="native"))
+    pushes = np.linspace(0, 0.03, 6)
+    np.testing.assert_allclose(compiled.scan(pushes), [plain(push).item() for push in pushes])
+    assert compiled.source().count("def kernel") > 2
+
+
 def test_auto_turns_native_by_the_amount_of_work():
     step, x = one_sample_step("auto"), np.ones((1, 100))
     step.repeat(2000, x)
@@ -123,4 +150,5 @@ def test_the_picture_shows_fused_loops_and_names_as_typed(tmp_path):
         compiled.draw()
     compiled(np.ones(5))
     assert compiled.draw(tmp_path / "program.svg").source.count("one loop") == 1
+    assert "# a0 is 'x'" in compiled.source()
     assert "&lt;w&gt; &amp; {x}" in (tmp_path / "program.svg").read_text()

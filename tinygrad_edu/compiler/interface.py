@@ -7,6 +7,7 @@ from typing import Any
 from ..arrays import Array
 from ..trees import leaves, rebuilt
 from ..updates import gradient_of
+from .outer_products import OuterProduct
 from .program import Slot
 from .source import Namespace, tuple_source
 from .tracing import Held, Result, Trace, result_tensor
@@ -21,9 +22,8 @@ def read(slot: Slot) -> str:
 class Interface:
     def __init__(self, trace: Trace) -> None:
         self.names: Namespace = trace.names
-        self.names.objects.update(
-            MISS=MISS, gradient_of=gradient_of, tensor=result_tensor, rebuilt=rebuilt
-        )
+        self.names.objects.update(MISS=MISS, gradient_of=gradient_of, OuterProduct=OuterProduct)
+        self.names.objects.update(tensor=result_tensor, rebuilt=rebuilt)
         self.arguments, self.flags = list(trace.arguments), trace.flags
         self.labels = trace.labels
         self.form, self.sources = trace.form, tuple_source(trace.leaves)

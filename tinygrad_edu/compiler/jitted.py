@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import operator
 import sys
 import threading
@@ -174,7 +175,7 @@ class Jitted:
             raise ValueError(f"expected a backend out of {BACKENDS}, but found {backend!r}")
         engine = variant.native() if (backend or self.backend) == "native" else variant.engine
         engine = Replay(variant.program, variant.interface) if backend == "numpy" else engine
-        legend = [f"# {holder} is {name!r}\n" for holder, name in variant.interface.labels.items()]
+        legend = [f"# {holder} is {name!r}\n" for holder, name in self._labels(variant).items()]
         return "".join([*legend, engine.source])
 
     def draw(self, path: Any = None) -> Any:
@@ -182,7 +183,16 @@ class Jitted:
         from .picture import draw_program
 
         variant = self._latest()
-        return draw_program(variant.program, variant.interface.labels, path)
+        return draw_program(variant.program, self._labels(variant), path)
+
+    def _labels(self, variant: Variant) -> dict[str, str]:
+        """The user's own names for the arguments and the tensors."""
+        parameters = inspect.signature(self.__wrapped__).parameters.values()
+        names = {
+            f"args[{i}]": p.name for i, p in enumerate(parameters) if p.kind < p.VAR_POSITIONAL
+        }
+        places = zip(variant.interface.arguments, variant.places, strict=True)
+        return {a: names[place] for a, place in places if place in names} | variant.interface.labels
 
     def _latest(self) -> Variant:
         if not self._variants and not self._unconfirmed:

@@ -1,46 +1,19 @@
 """Makes a program shorter without changing what it computes."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from . import program as primitives
-from .program import Call, Program, Value, ancestors, base_of, fingerprint, guard
+from .outer_products import with_factored_gradients
+from .program import Program, Value, base_of, constant, fingerprint, rewritten
 
 _POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
 
 
 def optimised(program: Program) -> Program:
-    return with_own_outputs(without_repeats(rewritten(program, simplified)))
-
-
-def rewritten(program: Program, rewrite: Callable[[Value], Value]) -> Program:
-    """Put `rewrite(step)` in each step's place, and drop whatever is then not needed."""
-    new: dict[Value, Value] = {}
-    steps: dict[Value, None] = {}  # in order
-
-    def add(value: Value) -> None:
-        if value.function is not None and value not in steps:
-            for operand in value.operands:  # which a rewrite may have made
-                add(operand)
-            steps[value] = None
-
-    for step in program.steps:
-        args = [new.get(arg, arg) if type(arg) is Value else arg for arg in step.args]
-        new[step] = rewrite(step.with_args(*args))
-        add(new[step])
-    writes = {slot: new.get(value, value) for slot, value in program.writes.items()}
-    results = [new.get(value, value) for value in program.results]
-    # A guard, or a call that may raise an error, matters even if nothing uses its result.
-    checks = [step for step in steps if step.function is guard or type(step.function) is Call]
-    needed = ancestors([*writes.values(), *results, *checks])
-    return Program(
-        {slot: value for slot, value in program.inputs.items() if value in needed},
-        [step for step in steps if step in needed],
-        writes,
-        results,
-        {slot: [new[step] for step in guards] for slot, guards in program.kept_until.items()},
+    return with_own_outputs(
+        with_factored_gradients(without_repeats(rewritten(program, simplified)))
     )
 
 
@@ -61,6 +34,10 @@ def simplified(step: Value) -> Value:
     def is_like_step(value: Any) -> bool:
         return type(value) is Value and value.shape == step.shape and value.dtype == step.dtype
 
+    if function in (np.add, np.subtract, np.multiply, np.divide) and any(
+        is_like_step(x) and x.data is None for x in args
+    ):
+        args = step.args = (*map(_shrunk, args),)
     if function in (primitives.copy, primitives.cast, primitives.reshape, np.broadcast_to):
         if is_like_step(args[0]):
             return args[0]  # type: ignore[no-any-return]
@@ -71,6 +48,8 @@ def simplified(step: Value) -> Value:
         if x.function is function:
             x, axes = x.args[0], tuple(x.args[1][axis] for axis in axes)
         return x if axes == tuple(range(len(axes))) else step.with_args(x, axes)
+    elif function is np.vdot and not args[0].shape + args[1].shape:
+        step.function = np.multiply
     elif function in (np.multiply, np.divide, np.power):
         for x, other in (args, args[::-1])[: 2 if function is np.multiply else 1]:
             if is_like_step(x) and _number(other) == 1:
@@ -79,6 +58,12 @@ def simplified(step: Value) -> Value:
         if function is np.power and is_float and _number(args[1]) in _POWERS:
             step.function, step.args = _POWERS[_number(args[1])], args[:1]
     return step
+
+
+def _shrunk(operand: Any) -> Any:
+    """One number in place of an array that is full of it, such as the gradient of a mean."""
+    is_uniform = type(operand) is Value and operand.shape and _number(operand)  # 0 has two signs
+    return constant(operand.data.flat[0]) if is_uniform else operand
 
 
 def _number(operand: Any) -> Any:

@@ -26,7 +26,7 @@ def draw_program(program: Program, labels: dict[str, str], path: FilePath | None
         loops = {step: i for step, i in plan.stage_of.items() if type(plan.stages[i]) is Loop}
 
     graph = Digraph(
-        graph_attr={"fontname": "Helvetica", "ranksep": "0.25", "nodesep": "0.2"},
+        graph_attr={"fontname": "Helvetica", "ranksep": "0.3", "nodesep": "0.2"},
         node_attr={"fontname": "Helvetica", "fontsize": "11", "shape": "box", "height": "0.25"},
         edge_attr={"color": "#666666", "arrowsize": "0.6"},
     )

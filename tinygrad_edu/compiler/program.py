@@ -165,6 +165,35 @@ def ancestors(ends: Iterable[Value]) -> set[Value]:
     return found
 
 
+def rewritten(program: Program, rewrite: Callable[[Value], Value]) -> Program:
+    """Put `rewrite(step)` in each step's place, and drop whatever is then not needed."""
+    new: dict[Value, Value] = {}
+    steps: dict[Value, None] = {}  # in order
+
+    def add(value: Value) -> None:
+        if value.function is not None and value not in steps:
+            for operand in value.operands:  # which a rewrite may have made
+                add(operand)
+            steps[value] = None
+
+    for step in program.steps:
+        args = [new.get(arg, arg) if type(arg) is Value else arg for arg in step.args]
+        new[step] = rewrite(step.with_args(*args))
+        add(new[step])
+    writes = {slot: new.get(value, value) for slot, value in program.writes.items()}
+    results = [new.get(value, value) for value in program.results]
+    # A guard, or a call that may raise an error, matters even if nothing uses its result.
+    checks = [step for step in steps if step.function is guard or type(step.function) is Call]
+    needed = ancestors([*writes.values(), *results, *checks])
+    return Program(
+        {slot: value for slot, value in program.inputs.items() if value in needed},
+        [step for step in steps if step in needed],
+        writes,
+        results,
+        {slot: [new[step] for step in guards] for slot, guards in program.kept_until.items()},
+    )
+
+
 def base_of(value: Value) -> Value:
     """The value whose memory this one may be a view of."""
     while value.function in VIEWS:

@@ -3,6 +3,8 @@
 import collections
 import functools
 import math
+import re
+import reprlib
 from collections.abc import Callable
 from typing import Any
 
@@ -12,14 +14,15 @@ from ..arrays import Array
 from ..ops.shortcuts import largest, product, total
 from . import program as primitives
 from .interface import MISS, Interface, read
-from .program import VIEWS, Call, Program, Value, base_of, guard
+from .program import VIEWS, Call, Program, Slot, Value, base_of, guard
 from .source import block, function_source, tuple_source
 
 # On NumPy's scalars an operator is ten times quicker than the ufunc.
 _OPERATORS = {
-    np.add: "+", np.subtract: "-", np.multiply: "*", np.divide: "/", np.power: "**",
-    np.equal: "==", np.not_equal: "!=", np.less: "<", np.less_equal: "<=",
-    np.greater: ">", np.greater_equal: ">=",
+    np.add: "{} + {}", np.subtract: "{} - {}", np.multiply: "{} * {}", np.divide: "{} / {}",
+    np.power: "{} ** {}", np.negative: "-{}", np.equal: "{} == {}", np.not_equal: "{} != {}",
+    np.less: "{} < {}", np.less_equal: "{} <= {}", np.greater: "{} > {}",
+    np.greater_equal: "{} >= {}",
 }  # fmt: skip
 _METHODS = {
     primitives.cast: "{}.astype({})",
@@ -42,9 +45,11 @@ class Replay:
             f"{writer.name(value)} = {read(slot)}" for slot, value in self.program.inputs.items()
         ]
         body += writer.lines(self.program.steps, "return MISS")
-        body += [f"{slot} = {writer.name(value)}" for slot, value in self.program.writes.items()]
+        body += _stores({slot: writer.name(value) for slot, value in self.program.writes.items()})
         body += self.interface.ending([*map(writer.name, self.program.results)])
-        return function_source("replay", self.interface.arguments, body)
+        source = function_source("replay", self.interface.arguments, body)
+        used = {name: self.names.objects[name] for name in re.findall(r"\b[bc]\d+\b", source)}
+        return "".join(f"# {name} is {_described(name, used[name])}\n" for name in used) + source
 
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
@@ -95,10 +100,27 @@ class Replay:
         lines = [*reads, "done = 0"]
         lines += block("try", [*before, *block("for i in range(count)", body)])
         lines += block("except Exception", [])
-        lines += block("finally", block("if done", [f"{s} = {n}" for s, n in state.items()]))
+        lines += block("finally", block("if done", _stores(state)))
         return function_source(
             "loop", ["count", "stacks", *self.interface.arguments], [*lines, "return done"]
         )
+
+
+def _described(name: str, thing: Any) -> str:
+    if name.startswith("b"):
+        return f"a buffer of shape {thing.shape}"
+    if isinstance(thing, np.ndarray):
+        return f"a constant of shape {thing.shape}" if thing.ndim else str(thing)
+    return reprlib.repr(thing).partition("\n")[0]
+
+
+def _stores(new: dict[Slot, str]) -> list[str]:
+    lines = [f"{slot} = {name}" for slot, name in new.items() if slot.field.startswith("_")]
+    return lines + [
+        f"{slot.holder}._grad = OuterProduct({column}, {new[Slot(slot.holder, 'row')]})"
+        for slot, column in new.items()
+        if slot.field == "column"
+    ]
 
 
 class _Writer:
@@ -113,6 +135,8 @@ class _Writer:
         self.fixed: dict[Value, Array] = {}  # those that are the same object in every call
         self.last_use = {base_of(x): step for step in program.steps for x in step.operands}
         self.free: dict[Any, list[Array]] = collections.defaultdict(list)
+        self.boxes: dict[Value, str] = {}  # 0-d arrays that hold scalars
+        self.written: list[str] = []
 
     def name(self, value: Any) -> str:
         if type(value) is not Value:
@@ -132,7 +156,7 @@ class _Writer:
         return self.local[value] if value.data is None else self.bind(value.data)
 
     def lines(self, steps: list[Value], give_up: str) -> list[str]:
-        lines = []
+        lines = self.written = []
         for step in steps:
             if step.function is guard:
                 lines.append(f"if {'not ' * step.args[1]}{self.name(step.args[0])}: {give_up}")
@@ -182,40 +206,45 @@ class _Writer:
             if len(a.shape) > 2 or len(b.shape) > 2 or a.dtype != b.dtype or step.order:
                 return f"{self.bind(product, 'product')}({', '.join(args)})"
             return f"{args[0]}.dot({', '.join([args[1], *self._out(step)])})"
+        if function is np.vdot and step.dtype.kind == "f":
+            return "{}.dot({})".format(*map(self._flat, step.args))
         if isinstance(function, np.ufunc):
             is_float = all(x.dtype.kind == "f" for x in step.operands)
             if not step.shape and function in _OPERATORS and is_float:
-                return f" {_OPERATORS[function]} ".join(args)
+                return _OPERATORS[function].format(*args)
             if not any(x.function in VIEWS for x in step.operands):
                 self._release(step)  # elementwise, a result may overwrite its own operand
-            args = [*map(self.name, _typed_numbers(step)), *self._out(step)]
+            args = [*(self._ufunc_operand(arg, step) for arg in step.args), *self._out(step)]
         return f"{self.bind(function, _identifier(function))}({', '.join(args)})"
+
+    def _ufunc_operand(self, arg: Any, step: Value) -> str:
+        """A ufunc takes a 0-d array sooner than a number, which it first has to convert."""
+        if type(arg) is not Value:
+            dtype = step.operands[0].dtype
+            is_typed = dtype.kind == "f" and len(step.args) == 2
+            return self.name(np.array(arg, dtype) if is_typed else arg)
+        if arg.shape or not step.shape:
+            return self.name(arg)
+        if arg.data is not None:
+            return self.name(np.asarray(arg.data))
+        if arg not in self.boxes:
+            self.boxes[arg] = self.bind(np.empty((), arg.dtype), "b")
+            self.written.append(f"{self.boxes[arg]}[()] = {self.name(arg)}")
+        return self.boxes[arg]
+
+    def _flat(self, x: Value) -> str:
+        return self.name(x) if len(x.shape) == 1 else f"{self.name(x)}.ravel()"
 
     def _reduction(self, step: Value) -> str:
         x, ufunc, axes, keepdims = step.args
         axis, name = axes[0] if len(axes) == 1 else axes, self.name(x)
         if ufunc is np.add and x.dtype.kind == "f":
             if not step.shape and x.size <= 4096:
-                flat = name if len(x.shape) == 1 else f"{name}.ravel()"
-                return f"{flat}.dot({self.bind(np.ones(x.size, x.dtype))})"
+                return f"{self._flat(x)}.dot({self.bind(np.ones(x.size, x.dtype))})"
             return f"{self.bind(total, 'total')}({name}, {axis}, {keepdims})"
         if ufunc is np.maximum and keepdims:
             return f"{self.bind(largest, 'largest')}({name}, {axis})"
         return f"{self.bind(ufunc, ufunc.__name__)}.reduce({name}, {axis}, None, None, {keepdims})"
-
-
-def _typed_numbers(step: Value) -> list[Any]:
-    """A ufunc takes a 0-d array sooner than a number, which it first has to convert."""
-    if len(step.args) != 2 or len(step.operands) != 1 + all(type(a) is Value for a in step.args):
-        return list(step.args)
-    dtype = step.operands[0].dtype
-
-    def typed(arg: Any) -> Any:
-        if type(arg) is Value:
-            return np.asarray(arg.data) if arg.data is not None else arg
-        return np.array(arg, dtype) if dtype.kind == "f" else arg
-
-    return [*map(typed, step.args)]
 
 
 def _identifier(function: Any) -> str:

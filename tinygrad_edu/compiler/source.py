@@ -1,7 +1,10 @@
 """Writing Python functions as text, for code that runs in every call."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
+
+_compiled = functools.lru_cache(maxsize=64)(compile)  # each new fit writes the same source again
 
 
 class Namespace:
@@ -22,7 +25,7 @@ class Namespace:
     def define(self, source: str) -> Callable[..., Any]:
         """The one function that `source` defines."""
         defined: dict[str, Any] = {}
-        exec(compile(source, "<jit>", "exec"), self.objects, defined)
+        exec(_compiled(source, "<jit>", "exec"), self.objects, defined)
         [function] = defined.values()
         return function  # type: ignore[no-any-return]
 

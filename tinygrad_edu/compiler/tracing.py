@@ -324,7 +324,7 @@ def _conditions_on(node: Node, value: Array, holder: str, name: Any) -> list[str
     if isinstance(value, np.generic):
         conditions = [f"type({holder}._value) is {name(type(value))}"]
     else:
-        dtype = name(value.dtype, value.dtype.name)
+        dtype = name(value.dtype, value.dtype.type.__name__)
         conditions = [f"((dtype := {holder}._value.dtype) is {dtype} or dtype == {dtype})"]
         if not node._requires_grad and not holder.startswith("a"):  # such as step counts
             conditions.append(f"{holder}._value.size == {value.size}")

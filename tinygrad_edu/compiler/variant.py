@@ -18,6 +18,7 @@ from .tracing import Held, Trace
 
 # (args, kwargs, mode) -> the arrays and tensors among the arguments, or None if it does not apply
 Matcher = Callable[..., tuple[Any, ...] | None]
+_HAS_NUMBA = importlib.util.find_spec("numba") is not None
 
 
 class Variant:
@@ -90,7 +91,7 @@ def _calls_worth_compiling(program: Program, backend: str) -> float:
     if backend != "auto":
         return 0 if backend == "native" else math.inf
     fusable = [s for s in program.steps if s.function not in VIEWS and type(s.function) is not Call]
-    if not fusable or importlib.util.find_spec("numba") is None:
+    if not fusable or not _HAS_NUMBA:
         return math.inf
     # Rough costs in microseconds: a NumPy call, a pass over one element, and compiling.
     saved_by_each_call = sum(0.4 + 0.0002 * step.size for step in fusable)

@@ -180,7 +180,7 @@ def _is_gap(label: Any) -> bool:
 def two_classes(labels: Array) -> Array:
     """The two different labels, in sorted order."""
     try:
-        classes = np.unique(labels)
+        classes, _ = np.unique(labels, return_counts=True)  # without counts, it imports numpy.ma
     except TypeError:  # labels of mixed types have no order of their own
         classes = np.array(sorted(set(labels), key=str), object)
     if len(classes) != 2:

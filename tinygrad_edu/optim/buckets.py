@@ -141,5 +141,8 @@ def _stepped(
 
 def _without_denormals(moment: Array) -> Array:
     """The moments of a dead unit decay into denormal numbers, where arithmetic is very slow."""
-    moment *= np.abs(moment) > float(np.finfo(moment.dtype).tiny) * 2**16
+    limits = np.finfo(moment.dtype)
+    ballast = float(limits.tiny / limits.eps) * 2**16  # adding it rounds off the last digits
+    moment += ballast
+    moment -= ballast
     return moment

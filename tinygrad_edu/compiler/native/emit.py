@@ -22,7 +22,7 @@ from numpy import float32, float64, int32, int64, uint8
 
 from {__package__}.elementary import exp, expm1, log, log1p, tanh
 from {__package__}.intrinsics import accumulate, larger, pointer, select, smaller
-from {__package__}.products import gemm, tiled
+from {__package__}.products import matmul, tiled
 """
 _LONG_SUM = 4096  # float32 sums of more numbers than this are added up in float64
 _WIDE = 8  # a loop shorter than this gains little from vector instructions
@@ -110,7 +110,7 @@ def _stage_lines(stage: Stage, numbers: Iterator[int]) -> list[str]:
     if stage.is_small:
         call = f"{_tiled_name(stage)}({matrices})"
     else:
-        call = f"gemm(blas{8 * stage.target.dtype.itemsize}, {_sizes(stage)}, {matrices})"
+        call = f"matmul(blas{8 * stage.target.dtype.itemsize}, {_sizes(stage)}, {matrices})"
     return _nested([n for n in batch if n != 1], [call])
 
 

@@ -8,39 +8,20 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import get_cython_function_address
 
 from ...arrays import Array
-from ...tensor import Tensor
 from ..interface import Interface, read
 from ..program import Program, Slot
 from ..source import block, function_source, tuple_source
 from .cache import compiled
 from .emit import allocate_scratch, header, home, kernel_source, views_in
 from .memory import Block, View, aligned, aligned_copy
-from .plan import NumPyCall, Plan, Product, Stage
+from .plan import NumPyCall, Plan, Stage
+from .products import matmul_loop
 
 _WORK_BETWEEN_INTERRUPTS = 50_000_000  # in operations: Python only sees Ctrl-C between kernels
-
-
-class OuterProduct(Tensor):
-    """A gradient that is kept as its two factors, until somebody reads it."""
-
-    __slots__ = ()
-
-    def __init__(self, rows: int, columns: int, dtype: Any) -> None:
-        self._start(None)
-        del self._value
-        self.saved = [aligned((rows, 1), dtype), aligned((1, columns), dtype)]
-
-    def __getattr__(self, name: str) -> Array:
-        if name != "_value":
-            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-        self._value, self.__class__ = np.dot(*self.saved), Tensor  # type: ignore[assignment]
-        return self._value
-
-    def __repr__(self) -> str:
-        return repr(self.detach())
+_MOST_STAGES, _STAGES_IN_A_PIECE = 100, 25
+_BLAS = f"{matmul_loop('f')}, {matmul_loop('d')}"
 
 
 class Native:
@@ -48,9 +29,7 @@ class Native:
         self.interface, self.names, self.plan = interface, interface.names, Plan(program)
         self.program = self.plan.program
         self.names.objects.update(Block=Block, aligned=aligned, aligned_copy=aligned_copy)
-        self.names.objects.update(
-            OuterProduct=OuterProduct, references=sys.getrefcount, empty=np.empty
-        )
+        self.names.objects.update(references=sys.getrefcount, empty=np.empty)
         self.scratch = {
             f"scratch_{dtype.name}": aligned((size,), dtype)
             for dtype, size in allocate_scratch(self.plan).items()
@@ -58,8 +37,7 @@ class Native:
         for buffer in self.plan.constants:
             if buffer.readers:
                 self.scratch[home(buffer)][buffer.start :][: buffer.size] = buffer.data.ravel()
-        groups = itertools.groupby(self.plan.stages, lambda stage: type(stage) is NumPyCall)
-        self.parts = [(is_call, list(stages)) for is_call, stages in groups]
+        self.parts = _parts(self.plan)
         self.kernels = {
             f"kernel_{i}": stages for i, (is_call, stages) in enumerate(self.parts) if not is_call
         }
@@ -73,18 +51,24 @@ class Native:
         return slot.holder in self.interface.arguments and slot not in self.program.writes
 
     @functools.cached_property
-    def source(self) -> str:
+    def _moving(self) -> dict[str, str]:
+        """The arrays that hold a row for each turn of a loop, and the distance between rows."""
         moving = {home(view.buffer): str(view.buffer.size) for view in self.plan.results}
         for slot, view in self.plan.slots.items():
             if self._is_argument(slot):
                 moving[home(view.buffer)] = f"scanning * {view.buffer.size}"
+        return moving
+
+    @functools.cached_property
+    def source(self) -> str:
         texts = [header(self.plan.stages)]
         for i, (is_call, stages) in enumerate(self.parts):
             if is_call:
                 called = ", ".join(repr(stage.function.__name__) for stage in stages)  # type: ignore[union-attr]
                 texts.append(f"# Here NumPy runs {called}.\n")
             else:
-                texts.append(kernel_source(f"kernel_{i}", stages, self._arrays_of(stages), moving))
+                arrays = self._arrays_of(stages)
+                texts.append(kernel_source(f"kernel_{i}", stages, arrays, self._moving))
         return "\n\n".join(texts)
 
     @functools.cached_property
@@ -103,13 +87,8 @@ class Native:
                 for array, view in self._arrays_of(stages).items()
             ]
             signatures[name] = (*[numba.intp] * 4, *arrays)
-        blas = [0, 0]
-        if any(type(stage) is Product and not stage.is_small for stage in self.plan.stages):
-            blas = [
-                get_cython_function_address("scipy.linalg.cython_blas", f"{c}gemm") for c in "sd"
-            ]
         return {
-            name: f"{self.names.name(kernel, name)}(count, scanning, {blas[0]}, {blas[1]}, "
+            name: f"{self.names.name(kernel, name)}(count, scanning, {_BLAS}, "
             f"{', '.join(map(self._variable, self._arrays_of(self.kernels[name])))})"
             for name, kernel in zip(signatures, compiled(self.source, signatures), strict=True)
         }
@@ -137,8 +116,10 @@ class Native:
                 row, grad = self.plan.slots[Slot(slot.holder, "row")], f"_{slot.holder}_factors"
                 before.append(f"{grad} = {slot.holder}._grad")
                 in_use = f"references({grad}) > 3 or {grad}.saved[0].dtype != {dtype}"
-                new = f"{grad} = OuterProduct({view.shape[0]}, {row.shape[1]}, {dtype})"
-                before += block(f"if type({grad}) is not OuterProduct or {in_use}", [new])
+                is_ours = f"type({grad}) is OuterProduct and type({grad}.saved[0].base) is Block"
+                factors = ", ".join(f"aligned({factor.shape}, {dtype})" for factor in (view, row))
+                new = f"{grad} = OuterProduct({factors})"
+                before += block(f"if not ({is_ours}) or {in_use}", [new])
                 before.append(f"{array}, _{home(row.buffer)} = {grad}.saved")
                 after.append(f"{slot.holder}._grad = {grad}")
             elif slot.field != "row":
@@ -198,8 +179,6 @@ class Native:
 
     @functools.cached_property
     def _most_turns(self) -> int:
-        if len(self.parts) != 1 or not self.kernels:
-            return 1
         steps = self.program.steps
         work = sum(
             step.size * (step.args[0].shape[-1] // 16 + 1 if step.function is np.matmul else 1)
@@ -213,20 +192,37 @@ class Native:
         before.append(
             f"{tuple_source(f'_{home(view.buffer)}' for view in self.plan.results)} = stacks"
         )
-        if self._most_turns == 1:
-            body = [*before, *self._stages("return 0"), *after, "return 1"]
-        else:
+        if [*self.kernels] == ["kernel_0"] and len(self.parts) == 1:
             # Python may raise KeyboardInterrupt as the kernel returns, before `done` is set.
-            turns = block("try", [f"done = {self._kernel_calls['kernel_0']}"])
-            body = [
-                *before,
-                "done = count",
-                *turns,
-                *block("finally", block("if done", after)),
-                "return done",
+            before.append("done = count")
+            turns = [f"done = {self._kernel_calls['kernel_0']}"]
+        else:
+            before += [
+                "done, turns, count = 0, count, 1",
+                *(f"all_{a} = _{a}" for a in self._moving),
             ]
+            rows = [f"_{a} = all_{a}[done * {distance} :]" for a, distance in self._moving.items()]
+            turns = block("while done < turns", [*rows, *self._stages("break"), "done += 1"])
+        body = [*before, *block("try", turns), *block("finally", block("if done", after))]
+        body.append("return done")
         parameters = ["count", "scanning", "stacks", *self.interface.arguments]
         return self.names.define(function_source("loop", parameters, body))
+
+
+def _parts(plan: Plan) -> list[tuple[bool, list[Stage]]]:
+    """The stages as kernels and as runs of NumPy calls, which are marked True.
+
+    Compiling takes quadratic time in a kernel's length, so a long one is cut up. The stages that
+    overwrite state stay together, so that Ctrl-C cannot come between them.
+    """
+    state = [view.buffer for slot, view in plan.slots.items() if slot in plan.program.inputs]
+    uncut_from = min([len(plan.stages), *(stage for buffer in state for stage in buffer.writers)])
+    length = _MOST_STAGES if len(plan.stages) <= _MOST_STAGES else _STAGES_IN_A_PIECE
+    groups = itertools.groupby(
+        enumerate(plan.stages),
+        lambda pair: (type(pair[1]) is NumPyCall, min(pair[0], uncut_from) // length),
+    )
+    return [(is_call, [stage for _, stage in group]) for (is_call, _), group in groups]
 
 
 def _caller(stage: NumPyCall) -> Callable[..., Array]:

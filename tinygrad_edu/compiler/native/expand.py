@@ -6,53 +6,15 @@ import numpy as np
 
 from ...arrays import Shape
 from .. import program as primitives
-from ..optimise import rewritten
-from ..program import Call, Operand, Program, Slot, Value, base_of, constant, guard
+from ..program import Program, Value, constant, rewritten
 
-_TINY_PRODUCT = 512  # multiplications, under which calling BLAS costs more than a plain loop
-_LARGE_OUTER_PRODUCT = 2048  # elements
+_TINY_PRODUCT = 256  # multiplications, under which calling BLAS costs more than a plain loop
 _HUGE_MATRIX = 2**21  # elements, past which BLAS's threads beat our loop at a product with a vector
 _BOOL = np.dtype(bool)
 
 
 def expanded(program: Program) -> Program:
-    program = rewritten(program, _guard_on_factors)
-    writes = {}
-    for slot, value in program.writes.items():
-        # A weight's gradient for one sample is an outer product. If only the update reads it, it
-        # need never exist: its two factors are kept, for whoever asks for `.grad` later.
-        if slot.field == "_grad" and slot not in program.inputs and _is_large_outer_product(value):
-            for field, factor in zip(("column", "row"), value.args, strict=True):
-                writes[Slot(slot.holder, field)] = factor
-        else:
-            writes[slot] = value
-    program.writes = writes
     return rewritten(program, _as_loops)
-
-
-def _is_large_outer_product(value: Value) -> bool:
-    if value.function is not np.matmul or value.size < _LARGE_OUTER_PRODUCT:
-        return False
-    column, row = value.args
-    return column.shape[1:] == (1,) and len(row.shape) == 2 and column.dtype == row.dtype
-
-
-def _guard_on_factors(step: Value) -> Value:
-    """Backward checks each gradient for NaN. An outer product of finite factors has none."""
-    if step.function is not guard or step.args[1] or step.args[0].function is not np.not_equal:
-        return step
-    squares, again = step.args[0].args
-    if (
-        squares is not again
-        or squares.function is not np.vdot
-        or squares.args[0] is not squares.args[1]
-    ):
-        return step
-    if not _is_large_outer_product(base_of(squares.args[0])):
-        return step
-    sums = [Value(np.vdot, (x, x), (), x.dtype) for x in base_of(squares.args[0]).args]
-    total = Value(np.add, tuple(sums), (), sums[0].dtype)
-    return step.with_args(Value(np.isfinite, (total,), (), _BOOL), True)
 
 
 def _as_loops(step: Value) -> Value:
@@ -85,12 +47,6 @@ def _sum(x: Value, like: Value) -> Value:
 
 def _product(step: Value) -> Value:
     """A product with a vector, or a tiny one, is a multiplication and a sum, which can fuse."""
-    larger, smaller = sorted(step.args, key=lambda x: -x.size)
-    if larger.size > _HUGE_MATRIX and smaller.size in larger.shape[-2:] and step.size < larger.size:
-        template: Any = ((Operand(0), Operand(1)), {})
-        return Value(
-            Call("matmul", np.matmul, template, step, None), step.args, step.shape, step.dtype
-        )
     a, b = (x if x.dtype == step.dtype else _cast(x, step.dtype) for x in step.args)
     a = _reshaped(a, (1, *a.shape)) if len(a.shape) == 1 else a
     b = _reshaped(b, (*b.shape, 1)) if len(b.shape) == 1 else b
@@ -98,7 +54,7 @@ def _product(step: Value) -> Value:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*batch, rows, columns)
     is_large = min(rows, inner, columns) > 1 and rows * inner * columns > _TINY_PRODUCT
-    if is_large or (inner > 1 and _has_short_rows(b)):
+    if is_large or (inner > 1 and (max(a.size, b.size) > _HUGE_MATRIX or _has_short_rows(b))):
         return Value(np.matmul, (a, b), shape, step.dtype)
     if inner == 1:
         return _reshaped(Value(np.multiply, (a, b), shape, step.dtype), step.shape)

@@ -4,10 +4,12 @@
 Both are called with each matrix as a tuple, (pointer, start, row stride, column stride).
 """
 
+import ctypes
 from collections.abc import Iterator
 from typing import Any
 
 import llvmlite.binding
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -82,29 +84,42 @@ def tiled(rows: int, inner: int, columns: int) -> Any:
     return intrinsic(lambda context, a, b, out: (types.none(a, b, out), build))
 
 
+class _Ufunc(ctypes.Structure):
+    """How `PyUFuncObject` begins, in NumPy's C API."""
+
+    _fields_ = (
+        ("header", ctypes.c_char * object.__basicsize__),
+        ("counts", ctypes.c_int * 4),
+        ("functions", ctypes.POINTER(ctypes.c_void_p)),
+    )
+
+
+def matmul_loop(code: str) -> int:
+    """The address of the C function behind `np.matmul`, for "f" or "d". It calls NumPy's BLAS.
+
+    SciPy offers its BLAS more openly, but that one has threads of its own. While the two pools wait
+    for work they fight over the cores, and a step that uses both takes twice as long.
+    """
+    position = np.matmul.types.index(f"{code}{code}->{code}")
+    return int(_Ufunc.from_address(id(np.matmul)).functions[position])
+
+
 @intrinsic
-def gemm(typing_context: Any, address: Any, sizes: Any, a: Any, b: Any, out: Any) -> Any:
-    """`out = a @ b` by the BLAS routine at `address`."""
+def matmul(typing_context: Any, address: Any, sizes: Any, a: Any, b: Any, out: Any) -> Any:
+    """`out = a @ b` by the `matmul_loop` at `address`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def by_reference(value: Any) -> Any:
-            return cgutils.alloca_once_value(builder, value)
+        def in_memory(values: list[Any]) -> Any:
+            return cgutils.alloca_once_value(builder, cgutils.pack_array(builder, values))
 
-        def whole(number: Any) -> Any:
-            return by_reference(builder.trunc(number, ir.IntType(32)))
-
-        def matrix(fields: Any) -> tuple[Any, Any, Any]:
-            memory, start, down, across = cgutils.unpack_tuple(builder, fields)
-            by_rows = builder.icmp_signed("==", across, across.type(1))
-            letter = builder.select(by_rows, ir.IntType(8)(ord("N")), ir.IntType(8)(ord("T")))
-            leading = builder.select(by_rows, down, across)
-            return by_reference(letter), builder.gep(memory, [start]), whole(leading)
-
-        rows, inner, columns = map(whole, cgutils.unpack_tuple(builder, args[1]))
-        (a_form, *left), (b_form, *right), (_, *result) = map(matrix, args[2:])
-        one, zero = (by_reference(context.get_constant(out[0].dtype, n)) for n in (1, 0))
-        # Fortran sees each matrix transposed, so it is asked for out.T = b.T @ a.T.
-        passed = [b_form, a_form, columns, rows, inner, one, *right, *left, zero, *result]
+        whole, matrices = args[0].type, [cgutils.unpack_tuple(builder, m) for m in args[2:]]
+        width = whole(out[0].dtype.bitwidth // 8)
+        starts = [builder.gep(memory, [start]) for memory, start, *_ in matrices]
+        strides = [builder.mul(stride, width) for matrix in matrices for stride in matrix[2:]]
+        # The function loops over a stack of matrices, so the sizes begin with 1 and 3 strides of 0.
+        lengths = [whole(1), *cgutils.unpack_tuple(builder, args[1])]
+        passed = [*map(in_memory, (starts, lengths, [whole(0)] * 3 + strides))]
+        passed.append(cgutils.voidptr_t(None))
         routine = ir.FunctionType(ir.VoidType(), [argument.type for argument in passed])
         builder.call(builder.inttoptr(args[0], routine.as_pointer()), passed)
         return context.get_dummy_value()
