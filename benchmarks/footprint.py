@@ -1,5 +1,6 @@
 """What it costs to have the library at all: the time of the import, and the memory of a step."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -13,10 +14,11 @@ _TIMED_IMPORT = "from time import perf_counter as now; t = now(); import {}; pri
 
 def import_seconds(rounds):
     times = {"tinygrad_edu": [], "numpy": []}
+    caching = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
     for _ in range(1 + rounds):  # the first round fills the disk and bytecode caches
         for module in times:
             command = [sys.executable, "-c", _TIMED_IMPORT.format(module)]
-            times[module].append(float(subprocess.check_output(command)))
+            times[module].append(float(subprocess.check_output(command, env=caching)))
     return {"import": {module: statistics.median(found[1:]) for module, found in times.items()}}
 
 

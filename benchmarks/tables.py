@@ -31,11 +31,12 @@ def table(
 ) -> str:
     """A row for each case, then the ratios' geometric means over each group and over all."""
     columns = list(dict.fromkeys(name for row in figures.values() for name in row))
-    ratios = [
+    timed = [
         Ratio(ratio.ours, [peer for peer in ratio.peers if peer in columns])
         for ratio in ratios
         if any(map(ratio.of, figures.values()))
     ]
+    ratios = list({ratio.title(): ratio for ratio in timed}.values())
     lines = [["Case", *columns, *(ratio.title() for ratio in ratios)]]
     lines.append(["---"] + ["---:"] * (len(columns) + len(ratios)))
     for case, row in figures.items():

@@ -139,3 +139,13 @@ def test_batch_norm_in_either_memory_layout(channels_last):
 
     assert_same(layer(x), plain(x))
     assert_same(gradients(layer, x)[0], gradients(plain, x)[0])
+
+
+@pytest.mark.parametrize("shape", [(300, 200), (40, 300, 3)])
+def test_cross_entropy_over_many_classes(shape):
+    rng = np.random.default_rng(0)
+    scores, labels = rng.normal(size=shape), rng.integers(1, shape[1], size=shape[::2])
+    for masked in (0.0, -np.inf):
+        scores[:, 0] = masked
+        log_p = np.take_along_axis(special.log_softmax(scores, 1), labels[:, None], 1)
+        assert tg.cross_entropy(scores, labels) == pytest.approx(-log_p.mean(), rel=1e-13)

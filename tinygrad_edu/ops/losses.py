@@ -1,6 +1,5 @@
 """Losses. Each one is an op of its own, where composing it would lose accuracy or speed."""
 
-import functools
 import math
 from typing import Any
 
@@ -12,7 +11,7 @@ from ..registry import register_op
 from . import reductions
 from .activations import sigmoid, softplus
 from .shapes import astype
-from .shortcuts import is_short, is_within, total
+from .shortcuts import is_within, one_hot_rows, sum_of_terms, total
 from .vectorized import floored, log1p_of_fraction
 
 
@@ -135,8 +134,8 @@ def _logits_behind(p: Array) -> Array:
 
 
 def _expected_surprise(log_p: Array, target: Array, axis: int, reduction: str) -> Array:
-    if reduction != "none" and is_short(log_p) and is_short(target):
-        summed = np.vdot(log_p, target)
+    if reduction != "none" and type(log_p) is type(target) is np.ndarray and log_p.size:
+        summed = sum_of_terms(log_p, target)
         if math.isfinite(summed):
             return -_each(summed, _samples(log_p, axis), reduction)
     if target.dtype.kind == "b":
@@ -215,14 +214,11 @@ def cross_entropy(
     return _nll(log_p, smooth * weight, axis=axis, reduction=reduction)
 
 
-_identity: Any = functools.lru_cache(maxsize=16)(np.identity)
-
-
 def _one_hot(labels: Array, scores: Array, axis: int, ignored: int | None) -> Array:
     shape, classes = scores.shape, scores.shape[axis]
     usual = ignored is None and len(shape) == 2 and labels.shape == shape[:1]
-    if usual and classes <= 128 and labels.dtype.kind == "i" and is_within(labels, 0, classes - 1):
-        return _identity(classes, scores.dtype).take(labels, 0)
+    if usual and labels.dtype.kind == "i" and is_within(labels, 0, classes - 1):
+        return one_hot_rows(labels, classes, scores.dtype)
     before, after = shape[:axis], shape[axis + 1 :]
     column = (*before, 1, *after)
     if labels.shape != before + after and labels.shape != column:

@@ -16,6 +16,7 @@ sum_along: Any = np.add.reduce  # what `np.sum` calls, after some Python of its 
 _SHORT = 8192  # up to this size, starting a NumPy call costs about as much as its arithmetic
 _SHORT_ROW = 48  # NumPy reduces row by row, and under this length the rows' overhead dominates
 _ones: Any = functools.lru_cache(maxsize=64)(np.ones)
+_identity: Any = functools.lru_cache(maxsize=16)(np.identity)
 
 
 def product(a: Array, b: Array) -> Array:
@@ -66,6 +67,13 @@ def total(x: Array, axis: Axis, keepdims: bool = False) -> Array:
     return sum_along(x, axis, None, None, keepdims)
 
 
+def sum_of_terms(a: Array, b: Array) -> Array:
+    """`(a * b).sum()` for plain arrays. A long sum goes row by row, to keep its digits."""
+    if a.size <= _SHORT:
+        return np.vdot(a, b)
+    return sum_along(np.einsum("...i,...i", a, b), None)
+
+
 def is_short(x: Array) -> bool:
     """Whether `x` is a plain array so small that the number of calls on it decides the time."""
     return type(x) is ndarray and 0 < x.size <= _SHORT
@@ -79,6 +87,15 @@ def is_within(x: Array, low: float, high: float) -> bool:
 @functools.lru_cache(maxsize=16)
 def _row_starts(count: int, length: int) -> Array:
     return np.arange(count) * length
+
+
+def one_hot_rows(labels: Array, classes: int, dtype: Any) -> Array:
+    """`np.identity(classes)[labels]`, for plain labels that are in range."""
+    if classes <= 128:
+        return _identity(classes, dtype).take(labels, 0)
+    hot = np.zeros((len(labels), classes), dtype)
+    hot.put(labels + _row_starts(*hot.shape), 1)
+    return hot
 
 
 def largest(x: Array, axis: Axis) -> Array:
