@@ -73,6 +73,14 @@ def test_products_of_every_layout(backend, dtype):
     check(functions, lambda rng: [[rng.normal(size=s) for s in shapes]] * 6, backend, dtype)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("shape", [(100, 10), (4, 40), (1, 700), (1500, 1400)])
+def test_products_with_a_vector(backend, shape):
+    functions = [lambda m, u, v: (u @ m)[3], lambda m, u, v: tg.softmax(m @ v / len(v), 0)]
+    shapes = [shape, shape[:1], shape[1:]]
+    check(functions, lambda rng: [[rng.uniform(-1, 1, s) for s in shapes]] * 2, backend)
+
+
 def test_a_users_op_fuses_into_the_loop():
     bump = tg.register_op(
         "bump", lambda x: np.exp(-x * x), lambda grad, output, x: -2 * grad * x * output

@@ -1,12 +1,15 @@
 """What users of tracing compilers trip over. A compiled function is right, or it is refused."""
 
+import collections
 import copy
+import dataclasses
 import gc
 import itertools
 import os
 import pickle
 import random
 import signal
+import sys
 import threading
 import time
 import types
@@ -16,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import tinygrad_edu as tg
 from tinygrad_edu import Tensor, TraceError, nn, optim
@@ -136,6 +140,17 @@ def test_new_shapes_frozen_parameters_and_replaced_layers(jit):
     same_story(jit, story)
 
 
+@pytest.mark.parametrize("optimizer", [optim.Adam, optim.RMSprop])
+def test_moments_when_a_parameter_has_no_gradient(jit, optimizer):
+    def story(t):
+        t.model[0].weight.requires_grad = False
+        losses = t.run(5)
+        t.model[0].weight.requires_grad = True
+        return losses + t.run(4)
+
+    same_story(jit, story, optimizer=optimizer)
+
+
 def test_a_new_dtype(jit):
     w = Tensor([1.0, 2.0])
     scaled = jit(lambda x: x * w.astype(x.dtype))
@@ -217,6 +232,98 @@ def test_numbers_from_everywhere(jit):
     options.value = 2
     check()
     assert replays(compiled) == 10
+
+
+def python_state_cases():
+    @dataclasses.dataclass
+    class Settings:
+        a: float = 1.0
+
+    class Net(nn.Module):
+        def forward(self):
+            return 1.0
+
+    box, settings, net, key = types.SimpleNamespace(a1=1.0), Settings(), Net(), 1
+    table, matrix = collections.UserDict(a=1.0), sparse.csr_array(np.eye(2))
+    frame, masked = pd.DataFrame({"a": [1.0], "b": [2.0]}), np.ma.array([1.0, 3.0], mask=[0, 1])
+    return {
+        "vars": (lambda: sum(vars(box).values()), lambda: vars(box).update(a1=2.0)),
+        "astuple": (lambda: max(dataclasses.astuple(settings)), lambda: settings.__init__(2.0)),
+        "absent": (lambda: getattr(box, "new", 1.0), lambda: vars(box).update(new=2.0)),
+        "computed name": (lambda: getattr(box, f"a{key}"), lambda: vars(box).update(a1=2.0)),
+        "class method": (net, lambda: setattr(Net, "forward", lambda self: 2.0)),
+        "own method": (net, lambda: setattr(net, "forward", lambda: 2.0)),
+        "UserDict": (lambda: table["a"], lambda: table.update(a=2.0)),
+        "sparse": (lambda: matrix.max(), lambda: matrix.data.fill(2)),
+        "columns": (lambda: frame["a"].sum(), lambda: setattr(frame, "columns", ["b", "a"])),
+        "mask": (lambda: masked.mean(), lambda: setattr(masked, "mask", False)),
+    }
+
+
+@pytest.mark.parametrize("case", python_state_cases())
+def test_state_that_the_code_does_not_name(jit, case):
+    read, change = python_state_cases()[case]
+    compiled = jit(lambda x: x * read())
+    assert [compiled(np.ones(1))[0] for _ in range(4)] == [1] * 4
+    assert replays(compiled) == 2
+    change()
+    assert compiled(np.ones(1))[0] == 2
+
+
+def test_a_counter_named_like_a_method_does_not_stop_replays(jit):
+    t = Training(jit)
+    trainer = types.SimpleNamespace(t=t, step=0)
+    update = jit(lambda x, y: trainer.t.plain(x, y))
+    for _ in range(5):
+        update(*t.batch())
+        trainer.step += 1
+    assert replays(update) == 3
+
+
+def test_an_array_is_still_an_array(jit):
+    def function(x):
+        kinds = [isinstance(x, np.ndarray), np.isscalar(x), np.isscalar(x.sum())]
+        return [x.sum() * kind for kind in kinds]
+
+    compiled = jit(function)
+    for i in range(4):
+        assert compiled(np.full(2, i + 1.0)) == [2 * i + 2, 0, 2 * i + 2]
+
+
+def test_a_result_keeps_its_gradient(jit):
+    @jit
+    def saliency(x):
+        x = Tensor(x, requires_grad=True)
+        (x * x).sum().backward()
+        return x
+
+    assert [saliency(np.full(1, i + 0.0)).grad.item() for i in range(4)] == [0, 2, 4, 6]
+
+
+def test_data_and_a_rate_that_is_set_inside(jit):
+    w = Tensor([0.0], requires_grad=True)
+    optimizer = optim.SGD([w])
+
+    @jit
+    def step(data):
+        optimizer.zero_grad()
+        data -= 1
+        optimizer.lr = 0.5
+        w.sum().backward()
+        optimizer.step()
+
+    for _ in range(4):
+        step(w.data)
+    assert (w.item(), replays(step)) == (-6, 2)
+
+
+def test_a_large_captured_array_is_not_compared_in_every_call(jit):
+    data = np.ones(10**6)
+    compiled = jit(lambda x: x / len(data) + data[0])
+    for first in (1, 1, 1, 1, 2):
+        data[0] = first
+        assert compiled(np.zeros(1))[0] == first
+    assert "0 programs" in repr(compiled)
 
 
 def test_a_number_that_always_changes(jit):
@@ -412,6 +519,21 @@ def test_threads_take_turns(jit):
         assert [*pool.map(compiled, inputs)] == [64000 * (i + 1) ** 2 for i in range(200)]
 
 
+def test_threads_share_the_random_stream(jit):
+    dropout, interval = nn.Dropout(0.5), sys.getswitchinterval()
+
+    def masks(_):
+        compiled = jit(lambda x: dropout(x))
+        return [np.asarray(compiled(np.ones(99))).tobytes() for _ in range(5)]
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            assert len({mask for found in pool.map(masks, range(12)) for mask in found}) == 60
+    finally:
+        sys.setswitchinterval(interval)
+
+
 def test_arguments_are_not_kept_alive(jit):
     double, references = jit(lambda x: x * 2), []
     for _ in range(4):
@@ -475,6 +597,9 @@ def test_python_side_effects(jit):
     assert w.item() == 1  # the refused call changed no tensor
     refused(jit(lambda x: log.append(x * 2)), w, match="changes `log`")
     refused(jit(lambda x: x * (next(ticks) > 9)), w, match="changes `ticks`")
+    add = log.append
+    refused(jit(lambda x: add(x * 2)), w, match="changes `add`")
+    refused(jit(lambda x: x * len([*itertools.islice(ticks, 1)])), w, match="changes `ticks`")
     refused(jit(keeper), w, match="changes `last`")
     refused(jit(bumper), w, match="changes `array`")
     assert (log[0] + box.last).item() == 4  # and what got out is an ordinary tensor
@@ -488,6 +613,30 @@ def test_changing_an_argument(jit):
     refused(jit(shift), x, match="in place")
     refused(jit(lambda items: items.append(1)), [x], match="changes a list")
     assert x.tolist() == [0, 0]
+
+
+def test_catching_an_error_that_depends_on_the_values(jit):
+    def root(matrix):
+        try:
+            return np.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            return matrix
+
+    refused(jit(root), -np.eye(2), match="catches an error")
+
+
+def test_changing_a_gradient_under_two_names(jit):
+    @jit
+    def update(w, g):
+        g *= 0.5
+        w.assign(w - w.grad)
+
+    w = Tensor([1.0], requires_grad=True)
+    for _ in range(3):
+        w.grad = [2.0]
+        update(w, Tensor([2.0]))
+    w.grad = [2.0]
+    refused(update, w, w.grad, match="also the .grad", calls=1)
 
 
 def test_a_gradient_cannot_cross_the_border(jit):
@@ -568,6 +717,15 @@ def test_scan_takes_branches_and_stacks_any_result(jit):
     found = function.scan(Tensor(xs))
     assert found["size"].tolist() == (xs * np.sign(xs[:, :1])).tolist()
     assert_close(found["rest"], (xs.sum(1), np.ones(9), None))
+
+
+def test_scan_over_a_list_of_batches_and_repeat_inside_jit(jit):
+    batches = [{"x": np.full(2, i / 2), "y": np.full(2, i)} for i in range(4)]
+    labels = jit(lambda batch: batch["y"]).scan(batches)
+    assert (labels.dtype.kind, labels[:, 0].tolist()) == ("i", [0, 1, 2, 3])
+    w = Tensor(1.0)
+    double = jit(lambda: w.assign(w * 2))
+    assert jit(lambda: double.repeat(3))().tolist() == [2, 4, 8]
 
 
 def test_bad_counts_and_stacks():

@@ -21,7 +21,7 @@ from .updates import update
 key = Tensor([int.from_bytes(os.urandom(7)), 0], name="random key")
 _key_in_use = ContextVar("key", default=key)  # all threads share `key`, outside `private_stream`
 _ONE_DRAW = np.array([0, 1])
-_lock = threading.Lock()
+lock = threading.RLock()
 
 
 def current_key() -> Tensor:
@@ -48,7 +48,7 @@ def set_rng_state(state: Array) -> None:
             "set_rng_state expected the two whole numbers from get_rng_state(), but found "
             f"{state!r:.60}: to start from a seed, use manual_seed"
         )
-    with _lock:
+    with lock:
         update([current_key()], [state.astype(np.int64)])
 
 
@@ -65,7 +65,7 @@ def private_stream(seed: int) -> Iterator[None]:
 
 def _next_key() -> Array:
     tensor = current_key()
-    with _lock:
+    with lock:
         current = value_of(tensor)
         update([tensor], [current + _ONE_DRAW])
     return current

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 Line: TypeAlias = tuple[str, int]
 
-_NOT_THE_USER = {__name__.partition(".")[0], "numpy", "scipy", "contextlib"}
+OURS = __name__.partition(".")[0]
+_NOT_THE_USER = {OURS, "numpy", "scipy", "contextlib"}
 
 
 class TraceError(RuntimeError):
@@ -22,6 +23,12 @@ def refusal(problem: str, fix: str, line: Line | None = None) -> TraceError:
 
 def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def is_our_own(frame: FrameType) -> bool:
+    """Whether the `isinstance` test in progress in `frame` is one that this library makes."""
+    package = package_of(frame)
+    return is_our_own(frame.f_back) if package == "abc" and frame.f_back else package == OURS
 
 
 def user_line() -> Line:

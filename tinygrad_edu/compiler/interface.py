@@ -9,8 +9,9 @@ from ..trees import leaves, rebuilt
 from ..updates import gradient_of
 from .outer_products import OuterProduct
 from .program import Slot
+from .results import Held, Result, result_tensor, with_gradient
 from .source import Namespace, tuple_source
-from .tracing import Held, Result, Trace, result_tensor
+from .tracing import Trace
 
 MISS = object()  # what a replay returns when it has to give up. It has then changed nothing.
 
@@ -23,7 +24,9 @@ class Interface:
     def __init__(self, trace: Trace) -> None:
         self.names: Namespace = trace.names
         self.names.objects.update(MISS=MISS, gradient_of=gradient_of, OuterProduct=OuterProduct)
-        self.names.objects.update(tensor=result_tensor, rebuilt=rebuilt)
+        self.names.objects.update(
+            tensor=result_tensor, with_gradient=with_gradient, rebuilt=rebuilt
+        )
         self.arguments, self.flags = list(trace.arguments), trace.flags
         self.labels = trace.labels
         self.form, self.sources = trace.form, tuple_source(trace.leaves)
@@ -39,12 +42,11 @@ class Interface:
             if not isinstance(leaf, Result):
                 name = self.names.name
                 return f"{name(copy.deepcopy)}({name(leaf)})" if type(leaf) is list else name(leaf)
-            array = results[leaf.position]
-            return (
-                f"tensor({array}, {self.sources if leaf.is_tracked else ()})"
-                if leaf.is_tensor
-                else array
-            )
+            if not leaf.is_tensor:
+                return results[leaf.position]
+            tensor = f"tensor({results[leaf.position]}, {self.sources if leaf.is_tracked else ()})"
+            grad = leaf.grad_position
+            return tensor if grad is None else f"with_gradient({tensor}, {results[grad]})"
 
         parts = [*map(built, leaves(self.form))]
         if isinstance(self.form, Result | Held):
@@ -55,4 +57,4 @@ class Interface:
         """What the function returns, around these arrays."""
         known = {"arrays": arrays, **dict(zip(self.arguments, arguments, strict=True))}
         expression = self.returned([f"arrays[{i}]" for i in range(len(arrays))])
-        return eval(expression, self.names.objects, known)
+        return self.names.evaluate(expression, **known)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
+from .. import ops, randomness
 from ..extras import import_extra
 from ..graph import Node, arraylike, value_of
 from ..mode import thread
@@ -20,7 +20,8 @@ from ..trees import leaves, map_leaves, rebuilt
 from .errors import TraceError
 from .interface import MISS
 from .replay import Replay
-from .tracing import Trace, result_tensor
+from .results import result_tensor
+from .tracing import Trace
 from .variant import Variant
 
 BACKENDS = ("auto", "numpy", "native")
@@ -59,6 +60,7 @@ class Jitted:
         self._variants: list[Variant] = []  # the last one used comes first
         self._unconfirmed: list[Variant] = []
         self._lock = threading.RLock()  # a replay has one set of buffers
+        self._is_futile = False
         self._replays = self._recordings = self._plain_calls = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -72,7 +74,11 @@ class Jitted:
                     continue
                 if variant.calls_until_native < 1:
                     variant.expect(1)
-                result = variant.engine.run(*arguments)
+                if variant.draws_at_random:  # from a stream that all threads share
+                    with randomness.lock:
+                        result = variant.engine.run(*arguments)
+                else:
+                    result = variant.engine.run(*arguments)
                 if result is not MISS:
                     variant.calls_until_native -= 1
                     self._replays += 1
@@ -87,7 +93,7 @@ class Jitted:
         earlier = [v for v in known if v.match_python(args, kwargs, thread.mode) is not None]
         # Recording is slow, so a function that never runs the same way twice is mostly just run.
         allowed = 24 + bool(earlier) + self._replays // 20 + self._plain_calls // 500
-        if self._recordings >= allowed:
+        if self._recordings >= allowed or self._is_futile:
             self._plain_calls += 1
             return self.__wrapped__(*args, **kwargs)
 
@@ -103,7 +109,8 @@ class Jitted:
         variant = Variant(trace, self.backend)
         twins = [v for v in earlier if v.behaviour == variant.behaviour]
         self._unconfirmed = [v for v in self._unconfirmed if v not in twins]
-        if not any(
+        self._is_futile = variant.is_futile
+        if not variant.is_futile and not any(
             v in self._variants and v.tensor_conditions == variant.tensor_conditions for v in twins
         ):
             _put_first(variant, self._variants if twins else self._unconfirmed)
@@ -134,9 +141,9 @@ class Jitted:
 
         mode, results, done = thread.mode, _Results(), 0
         if mode.touch or mode.evaluate or mode.watch:
-            each = [self.__wrapped__(*part(i), **kwargs) for i in range(n)]
-            columns = zip(*map(leaves, each), strict=True)
-            return rebuilt(each[0], map(ops.stack, columns)) if each else results.stacked()
+            # A result may be a tensor that the next call changes.
+            each = [map_leaves(ops.copy, self.__wrapped__(*part(i), **kwargs)) for i in range(n)]
+            return _stacked(each) if each else results.stacked()
         with self._lock:
             while done < n:
                 now, rest = part(done), part(slice(done, n))
@@ -159,7 +166,8 @@ class Jitted:
                 continue
             variant.expect(most)
             given = variant.arguments_in(stacks) if scanning else arguments
-            count, arrays = variant.engine.loop(most, scanning, given)
+            with randomness.lock if variant.draws_at_random else contextlib.nullcontext():
+                count, arrays = variant.engine.loop(most, scanning, given)
             if count:
                 variant.calls_until_native -= count
                 self._replays += count
@@ -252,9 +260,12 @@ def _put_first(variant: Variant, variants: list[Variant]) -> None:
 
 def _stacked_list(data: Any) -> Any:
     """A list of batches is a stack of them."""
-    return (
-        ops.stack(data) if isinstance(data, list) and data and leaves(data)[0] is not data else data
-    )
+    holds_batches = isinstance(data, list) and data and leaves(data)[0] is not data
+    return _stacked(data) if holds_batches else data
+
+
+def _stacked(trees: list[Any]) -> Any:
+    return rebuilt(trees[0], map(ops.stack, zip(*map(leaves, trees), strict=True)))
 
 
 class _Results:

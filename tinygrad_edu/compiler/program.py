@@ -179,6 +179,7 @@ def rewritten(program: Program, rewrite: Callable[[Value], Value]) -> Program:
     for step in program.steps:
         args = [new.get(arg, arg) if type(arg) is Value else arg for arg in step.args]
         new[step] = rewrite(step.with_args(*args))
+        assert (new[step].shape, new[step].dtype) == (step.shape, step.dtype)  # kernels trust these
         add(new[step])
     writes = {slot: new.get(value, value) for slot, value in program.writes.items()}
     results = [new.get(value, value) for value in program.results]

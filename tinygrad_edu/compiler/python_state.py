@@ -8,6 +8,7 @@ import collections
 import contextlib
 import dis
 import functools
+import io
 import random
 import sys
 import types
@@ -19,48 +20,17 @@ import numpy as np
 from ..graph import Node
 from ..optim.groups import ParamGroup
 from ..optim.optimizer import Optimizer
-from .errors import Line, package_of, refusal, user_line
+from .errors import OURS, Line, refusal, user_line
+from .sameness import PLAIN, same, unchanged
 from .source import Namespace
+from .witness import Witness, is_library, names_in, words_in
 
-_OURS = __name__.partition(".")[0]
-_OURS_WITH_STATE = tuple(f"{_OURS}.{part}" for part in ("nn", "optim", "models", "estimators"))
-_LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "pandas", _OURS}
+_OURS_WITH_STATE = tuple(f"{OURS}.{part}" for part in ("nn", "optim", "models", "estimators"))
+_READS_ANY_ATTRIBUTE = {"vars", "__dict__", "getattr", "hasattr", "asdict", "astuple"}
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
-_PLAIN = frozenset({int, float, complex, bool, str, bytes, type(None)})
+_ABOUT_CHANCE = {word for kind in _GENERATORS for word in dir(kind)} | {"ranf", "sample"}
+_MAY_BE_REBUILT = (int, float, str, np.generic, tuple, slice)
 _SHORT = 64  # longer containers of plain values are compared in one go
-
-
-class Witness:
-    """Notes the code that runs inside `watching()`."""
-
-    def __init__(self) -> None:
-        self.globals_of: dict[types.CodeType, dict[str, Any]] = {}
-        self.clock_or_entropy: Line | None = None
-
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        globals_of = self.globals_of
-
-        def note(frame: types.FrameType, event: str, callee: Any) -> None:
-            if event == "call":
-                globals_of[frame.f_code] = frame.f_globals
-            elif event == "c_call" and (callee.__module__ == "time" or callee is random._urandom):  # type: ignore[attr-defined]
-                in_use = package_of(frame) not in _LIBRARIES or callee.__module__ != "time"
-                if in_use and callee.__name__ != "sleep":
-                    self.clock_or_entropy = _line_under(frame)
-
-        profiler: Any = sys.getprofile()
-        sys.setprofile(note)
-        try:
-            yield
-        finally:
-            profiler.enable() if hasattr(profiler, "enable") else sys.setprofile(profiler)
-
-
-def _line_under(frame: types.FrameType) -> Line:
-    while frame.f_back and package_of(frame) in _LIBRARIES:
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
 
 
 class PythonState:
@@ -72,29 +42,34 @@ class PythonState:
         self.tensors: list[Node] = []
         self.generators: list[Any] = []
         self.iterator: str | None = None
-        self.users_code = [c for c, g in self.ran.items() if not _is_library(g.get("__name__"))]
-        ours = [
-            c for c, g in self.ran.items() if str(g.get("__name__")).startswith(_OURS_WITH_STATE)
-        ]
-        self.attributes = {name for code in self.users_code + ours for name in _attributes(code)}
+        self.captured_bytes = 0
+        homes = {code: str(scope.get("__name__")) for code, scope in self.ran.items()}
+        self.users_code = [code for code in homes if not is_library(homes[code])]
+        self.words = words_in(self.users_code)
+        self.data_words = {
+            word for c in self.users_code for word in words_in([c]) - names_in(c).only_called
+        }
+        self.our_words = words_in([c for c in homes if homes[c].startswith(_OURS_WITH_STATE)])
+        self.foreign_words = words_in([c for c in homes if not homes[c].startswith(OURS)])
         self._seen: dict[int, Any] = {}
         self._waiting = collections.deque((root, "an argument") for root in roots)
         for code in self.users_code:
             scope = self.ran[code]
-            for name in _globals(code) & scope.keys():
+            self._waiting += [(sys.modules.get(name), name) for name in names_in(code).imports]
+            for name in names_in(code).globals & scope.keys():
                 self._require(f"{names.name(scope, 'g')}[{name!r}]", scope[name], name)
         while self._waiting:
             thing, name = self._waiting.popleft()
-            if id(thing) not in self._seen and type(thing) not in _PLAIN:
+            if not (id(thing) in self._seen or type(thing) in PLAIN or _is_library_module(thing)):
                 self._seen[id(thing)] = thing
                 self._look_inside(thing, name)
 
     def _require(self, expression: str, thing: Any, name: str) -> None:
-        if isinstance(thing, types.ModuleType) and _is_library(thing.__name__):
+        if _is_library_module(thing):
             return
         expected = self.names.name(thing)
         check = f"{expression} is {expected}"
-        if isinstance(thing, int | float | str | np.generic | tuple) and type(thing) is not bool:
+        if isinstance(thing, _MAY_BE_REBUILT) and type(thing) is not bool:
             check = f"({check} or {self.names.name(same, 'same')}({expression}, {expected}))"
         self.checks[check] = name
         self._waiting.append((thing, name))
@@ -109,6 +84,8 @@ class PythonState:
             self._look_inside_function(thing)
         elif isinstance(thing, types.MethodType):
             self._waiting += [(thing.__self__, name), (thing.__func__, name)]
+        elif isinstance(thing, types.BuiltinMethodType):  # such as `history.append`
+            self._waiting.append((thing.__self__, name))
         elif isinstance(thing, functools.partial):
             self._waiting += [(part, name) for part in (thing.func, thing.args, thing.keywords)]
         elif isinstance(thing, tuple | frozenset):
@@ -119,14 +96,16 @@ class PythonState:
             self._look_inside_container(thing, name)
         elif hasattr(type(thing), "__array__") and not isinstance(thing, np.generic):
             self.checks[f"{self.names.name(unchanged(thing))}({it})"] = name
+            self.captured_bytes += np.asarray(thing).nbytes
         else:
-            if isinstance(thing, Iterator) and any("next" in c.co_names for c in self.users_code):
+            is_log_file = isinstance(thing, io.IOBase) and "next" not in self.words
+            if isinstance(thing, Iterator) and not is_log_file:
                 self.iterator = name
             self._look_inside_object(thing)
 
     def _look_inside_container(self, items: Any, name: str) -> None:
         it, is_dict = self.names.name(items), isinstance(items, dict)
-        if len(items) > _SHORT and _PLAIN.issuperset(
+        if len(items) > _SHORT and PLAIN.issuperset(
             map(type, items.values() if is_dict else items)
         ):
             self.checks[f"{it} == {self.names.name(items.copy())}"] = name
@@ -140,7 +119,7 @@ class PythonState:
         code = function.__code__
         if code not in self.ran:
             return
-        is_users = not _is_library(function.__globals__.get("__name__"))
+        is_users = not is_library(function.__globals__.get("__name__"))
         if is_users:
             self._waiting.append(((function.__defaults__, function.__kwdefaults__), "a default"))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -155,16 +134,25 @@ class PythonState:
 
     def _look_inside_object(self, thing: Any) -> None:
         it, own = self.names.name(thing), getattr(thing, "__dict__", {})
-        found = {name: item for name, item in own.items() if name in self.attributes}
-        for kind in (thing if isinstance(thing, type) else type(thing)).__mro__[:-1]:
+        kinds = (thing if isinstance(thing, type) else type(thing)).__mro__[:-1]
+        homes = [str(kind.__module__) for kind in kinds]
+        our_words = self.our_words if any(home.startswith(OURS) for home in homes) else set()
+        reads_any = self._may_read_any_attribute(homes)
+
+        def is_read(name: str, item: Any) -> bool:
+            is_named = name in (self.words if callable(item) else self.data_words)
+            return is_named or name in our_words or (reads_any and not name.startswith("__"))
+
+        found = {name: item for name, item in own.items() if is_read(name, item)}
+        if reads_any and hasattr(thing, "__dict__"):
+            self.checks[f"len({it}.__dict__) == {len(own)}"] = "its attributes"
+        for kind in kinds:
             for name, item in vars(kind).items():
                 if isinstance(item, types.FunctionType | staticmethod | classmethod | property):
-                    self._waiting.append(
-                        (getattr(item, "__func__", getattr(item, "fget", item)), name)
-                    )
+                    self._look_at_method(thing, name, item)
                 elif hasattr(item, "__wrapped__"):
                     self._waiting.append((item.__wrapped__, name))
-                elif name in self.attributes and name not in own and not name.startswith("__"):
+                elif name not in own and not name.startswith("__") and is_read(name, item):
                     if isinstance(item, types.MemberDescriptorType) and hasattr(thing, name):
                         found.setdefault(name, getattr(thing, name))
                     elif not hasattr(item, "__get__"):
@@ -172,7 +160,7 @@ class PythonState:
         for name, item in own.items():
             if name in _LEADS_TO_CODE:
                 self._waiting.append((item, name))
-            elif "__dict__" in self.attributes and (isinstance(item, Node) or callable(item)):
+            elif "__dict__" in our_words and (isinstance(item, Node) or callable(item)):
                 found[name] = item  # the code goes through all attributes, as `parameters()` does
         if isinstance(thing, Optimizer | ParamGroup):
             self.tensors += found.pop("params", [])  # these only change with the list of groups
@@ -184,10 +172,29 @@ class PythonState:
                 place = f"{it}.{name}" if name.isidentifier() else f"getattr({it}, {name!r})"
                 self._require(place, item, name)
 
+    def _may_read_any_attribute(self, homes: list[str]) -> bool:
+        """For an object whose classes come from these modules, names in the code may not tell."""
+        if any(home == "collections" or home.startswith("scipy.sparse") for home in homes):
+            return True  # library code looks inside
+        is_users = any(not is_library(home) or home in ("types", "argparse") for home in homes)
+        return is_users and not self.words.isdisjoint(_READS_ANY_ATTRIBUTE)
+
+    def _look_at_method(self, thing: Any, name: str, method: Any) -> None:
+        function: Any = getattr(method, "__func__", getattr(method, "fget", method))
+        if getattr(function, "__code__", None) not in self.ran:
+            return
+        self._waiting.append((function, name))
+        may_be_replaced = name == "forward" or not is_library(function.__module__)
+        is_bound = method is function and getattr(getattr(thing, name), "__func__", 0) is function
+        if may_be_replaced and is_bound:
+            it, expected = self.names.name(thing), self.names.name(function)
+            self.checks[f"{it}.{name}.__func__ is {expected}"] = name
+
     # A function that changes Python state would stop doing so in a replay.
 
     def random_states(self) -> list[Any]:
-        shared = [np.random.get_state(legacy=False), random.getstate()]
+        may_draw = any(map(_is_about_chance, self.foreign_words))  # if not, another thread did
+        shared = [np.random.get_state(legacy=False), random.getstate()] if may_draw else []
         return [_frozen(state) for state in [*shared, *map(_state_of, self.generators)]]
 
     def refuse_side_effects(self, random_states: list[Any], witness: Witness) -> None:
@@ -211,7 +218,7 @@ class PythonState:
 
     def _holds(self, check: str) -> bool:
         with contextlib.suppress(AttributeError, LookupError, ValueError):  # it may be gone
-            return bool(eval(check, self.names.objects))
+            return bool(self.names.evaluate(check))
         return False
 
     def _line_with(self, is_wanted: Callable[[str], bool]) -> Line:
@@ -228,48 +235,12 @@ class PythonState:
 _LEADS_TO_CODE = ("__wrapped__", "forward", "rules")  # of a decorated function, and of an op
 
 
-def same(first: Any, second: Any) -> bool:
-    """Equal, and alike in every use: 1 is not 1.0, and 0.0 is not -0.0."""
-    if type(first) is not type(second):
-        return False
-    if isinstance(first, tuple):
-        return len(first) == len(second) and all(map(same, first, second))
-    is_plain = type(first) in _PLAIN or isinstance(first, np.generic)
-    return first is second or (is_plain and repr(first) == repr(second))
-
-
-def unchanged(data: Any) -> Callable[[Any], bool]:
-    """A test for whether an array or a data frame still holds what `data` holds now."""
-    array = np.asarray(data)
-    shape, dtype, content = array.shape, array.dtype, bytearray(array.tobytes())
-
-    def test(data: Any) -> bool:
-        array = np.asarray(data)
-        is_flat = array.flags.c_contiguous and dtype.kind in "fiub"
-        now: Any = array.data if is_flat else array.tobytes()
-        return bool(content == now) and array.shape == shape and array.dtype == dtype
-
-    return test
-
-
-def _is_library(module: Any) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES or str(module).startswith("namedtuple_")
-
-
-@functools.lru_cache(maxsize=1024)
-def _globals(code: types.CodeType) -> frozenset[str]:
-    steps = dis.get_instructions(code)
-    return frozenset(step.argval for step in steps if step.opname.endswith("_GLOBAL"))
-
-
-def _attributes(code: types.CodeType) -> list[str]:
-    """Text counts too, because of `getattr(self, "scale")`."""
-    everything = ["__dict__"] if "vars" in code.co_names else []
-    return [*code.co_names, *(text for text in code.co_consts if type(text) is str), *everything]
+def _is_library_module(thing: Any) -> bool:
+    return isinstance(thing, types.ModuleType) and is_library(thing.__name__)
 
 
 def _is_about_chance(word: str) -> bool:
-    return not word.startswith("_") and any(hasattr(kind, word) for kind in _GENERATORS)
+    return not word.startswith("_") and word in _ABOUT_CHANCE
 
 
 def _state_of(generator: Any) -> Any:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-_compiled = functools.lru_cache(maxsize=64)(compile)  # each new fit writes the same source again
+_compiled = functools.lru_cache(maxsize=256)(compile)  # each new fit writes the same source again
 
 
 class Namespace:
@@ -21,6 +21,9 @@ class Namespace:
             )
             self.objects[name], self._names[id(thing)] = thing, name
         return self._names[id(thing)]
+
+    def evaluate(self, expression: str, /, **variables: Any) -> Any:
+        return eval(_compiled(expression, "<jit>", "eval"), self.objects, variables)
 
     def define(self, source: str) -> Callable[..., Any]:
         """The one function that `source` defines."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..arrays import PYTHON_NUMBERS, Array, Shape, StandIn, read_only
 from ..graph import Node, value_of
 from ..numpy_names import WRITERS
 from . import program
+from .errors import is_our_own
 from .program import VIEWS, Call, Operand, Value, constant, substituted
 from .recorder import Recorder
 
@@ -33,6 +35,11 @@ class Symbol(StandIn):
     def __init__(self, recorder: Recorder, value: Value, array: Array, shared: bool = False):
         self.recorder, self.value, self.array = recorder, value, array
         self.shared = shared  # with a view or a caller, who would miss a change in place
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """The user's `isinstance(x, np.ndarray)` must answer as it does without `jit`."""
+        return Symbol if is_our_own(sys._getframe(1)) else type(self.array)
 
     @property
     def shape(self) -> Shape:
@@ -287,11 +294,18 @@ def call(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, A
 
     template = substituted((tuple(args), kwargs), Symbol | np.ndarray, marked)
     args, kwargs = substituted((tuple(args), kwargs), Symbol, lambda s: read_only(s.array))
-    result = function(*args, **kwargs)
     symbols = [array for array in arrays if type(array) is Symbol and array.recorder.open]
     if not symbols:
-        return result
+        return function(*args, **kwargs)
     recorder, values = symbols[0].recorder, tuple(map(value_for, arrays))
+    try:
+        result = function(*args, **kwargs)
+    except Exception:  # the refusal only counts if the function goes on
+        recorder.refuse(
+            f"the function catches an error from {name}, which other values might not raise",
+            "Test for the cause with an `if`, or catch the error outside the compiled function.",
+        )
+        raise
 
     def recorded(item: Any, part: int | None) -> Any:
         if type(item) not in PYTHON_NUMBERS and not isinstance(item, np.ndarray | np.generic):

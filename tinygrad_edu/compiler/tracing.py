@@ -1,37 +1,27 @@
 """Runs a function once, for real, with symbols in place of the arrays that it can reach."""
 
+import contextlib
 import copy
-import functools
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import randomness
 from ..arrays import Array
 from ..graph import Node, Op, next_serial
 from ..mode import thread, using
-from ..randomness import current_key
-from ..tensor import Tensor
 from ..trees import leaves, rebuilt
 from ..updates import FRESH
 from .errors import TraceError, refusal
 from .program import Slot, Value, constant
-from .python_state import Witness, same, unchanged
 from .recorder import Recorder
+from .results import BORDER, Held, Result
+from .sameness import same, unchanged
 from .source import Namespace
 from .symbols import Symbol, call, concrete, value_for
-
-
-def _no_way_back(*args: Any, **options: Any) -> Any:
-    raise refusal(
-        "a gradient cannot pass into or out of a compiled function, which keeps no graph",
-        "Put the whole forward pass and backward() inside the function, or take off @jit.",
-    )
-
-
-BORDER = Op("jit", _no_way_back, _no_way_back, variadic=True)
+from .witness import Witness
 
 
 class Before(NamedTuple):
@@ -44,15 +34,6 @@ class Before(NamedTuple):
     requires_grad: bool
     op: Op | None
     grad_symbol: Symbol | None
-
-
-@dataclass(frozen=True)
-class Result:
-    """Marks the place of an array among a function's results."""
-
-    position: int
-    is_tensor: bool
-    is_tracked: bool
 
 
 class Trace:
@@ -76,6 +57,7 @@ class Trace:
         self._guards: list[Value] = []
         self._inside: list[weakref.ref[Node]] = []
         self._first_serial = next_serial()
+        self._held = contextlib.ExitStack()
         try:
             args, kwargs = self._lifted(args, "args"), self._lifted(kwargs, "kwargs")
             with using(touch=self._touch, evaluate=self._evaluate), self.witness.watching():
@@ -98,6 +80,11 @@ class Trace:
         if isinstance(data, Node) and data in self.outside:
             self.conditions.append(f"{place} is {self.outside[data].holder}")
             return data
+        if isinstance(data, Node) and hasattr(data, "owner"):  # `w.data`, which writes to `w`
+            is_current = data._value is concrete(data.owner._value)
+            self.conditions.append(f"({place}._value is {place}.owner._value) is {is_current}")
+            if is_current:
+                return self._lifted(data.owner, f"{place}.owner").data
         is_array = kind in (np.ndarray, np.memmap) or isinstance(data, np.generic)
         if isinstance(data, Node) or (
             is_array and data.dtype.kind in "fiub" and data.dtype.isnative
@@ -154,17 +141,19 @@ class Trace:
 
     def _touch(self, *operands: Any) -> None:
         for node in operands:
-            if not isinstance(node, Node) or node in self.outside:
+            if not isinstance(node, Node):
                 continue
-            if node.serial < self._first_serial:
+            if node.serial >= self._first_serial:
+                self._inside.append(weakref.ref(node))
+            elif node not in self.outside:
                 self._adopt(node, self.names.name(node, f"t{len(self.outside)}"))
-                continue
-            self._inside.append(weakref.ref(node))
-            if node.op is None and not isinstance(node._value, Symbol):  # such as a new moment
+            if node.op is None and type(node._value) is not Symbol:  # such as a new moment
                 node._value = Symbol(self.recorder, constant(node._value), node._value)
 
     def _adopt(self, node: Any, holder: str) -> None:
         """Make a tensor's value and gradient inputs of the program."""
+        if node is randomness.key:  # other threads draw from it, and must not meet a symbol
+            self._held.enter_context(randomness.lock)
         value, grad, name = concrete(node._value), node._grad, self.names.name
         grad = concrete(grad._value if isinstance(grad, Node) else grad)
         symbol = None if grad is None else self._input(Slot(holder, "_grad"), grad)
@@ -176,8 +165,8 @@ class Trace:
             [*self._guards] if symbol is not None else []
         )
         self.tensor_conditions += _conditions_on(node, value, holder, name)
-        if node is current_key():
-            self.conditions.append(f"{name(current_key)}() is {holder}")
+        if node is randomness.current_key():
+            self.conditions.append(f"{name(randomness.current_key)}() is {holder}")
         node._value, node._grad = self._input(Slot(holder, "_value"), value), symbol
         node.op = node.op and BORDER
 
@@ -211,15 +200,22 @@ class Trace:
     def _note_results(self, returned: Any) -> None:
         self.arrays: list[Array] = []  # of the results, this time
 
+        def position_of(data: Any) -> int:
+            self.program.results.append(value_for(_array_in(data)))
+            self.arrays.append(concrete(_array_in(data)))
+            return len(self.arrays) - 1
+
         def marked(leaf: Any) -> Any:
             if isinstance(leaf, Node) and leaf.serial < self._first_serial:
                 self._touch(leaf)
                 return Held(self.outside[leaf].holder)
-            if isinstance(leaf, Node | Symbol | np.ndarray | np.generic):
-                self.program.results.append(value_for(_array_in(leaf)))
-                self.arrays.append(concrete(_array_in(leaf)))
-                is_tracked = isinstance(leaf, Node) and leaf._requires_grad
-                return Result(len(self.arrays) - 1, isinstance(leaf, Node), is_tracked)
+            if isinstance(leaf, Node):
+                # A loss's own gradient is 1, and not worth the time in each call.
+                has_grad = leaf._grad is not None and (leaf.op is None or leaf._value.ndim > 0)
+                grad_position = position_of(leaf._grad) if has_grad else None
+                return Result(position_of(leaf), True, leaf._requires_grad, grad_position)
+            if isinstance(leaf, Symbol | np.ndarray | np.generic):
+                return Result(position_of(leaf), False, False, None)
             if not isinstance(leaf, int | float | complex | str | list):
                 raise refusal(
                     f"the function returned a {type(leaf).__name__}, which a replay cannot build",
@@ -266,10 +262,26 @@ class Trace:
                 if getattr(node, field) != old_flag:
                     self.flags.append(f"{holder}.{field} = {getattr(node, field)}")
                     self.is_steady = False
+        self._note_changed_gradient_tensors()
+
+    def _note_changed_gradient_tensors(self) -> None:
+        """The program has `w.grad` and a `g` as two inputs, even if `g` is `w.grad`."""
+        owners = {id(b.grad): b.holder for b in self.outside.values() if b.grad is not None}
+        for node, before in self.outside.items():
+            if Slot(before.holder, "_value") not in self.program.writes or node._requires_grad:
+                continue
+            if id(node) in owners:
+                raise refusal(
+                    "the function changes a tensor that is also the .grad of another one",
+                    "Reach it by one name only: write w.grad inside the function.",
+                )
+            if before.holder in self.arguments:
+                self.conditions += [f"{before.holder} is not {w}._grad" for w in owners.values()]
 
     def _close(self) -> None:
         """Put real arrays back into every tensor that outlives the call."""
         self.recorder.open = False
+        thread.mode.touch = thread.mode.evaluate = None  # Ctrl-C may have cut `using` short
         survivors = [node for alive in self._inside if (node := alive()) is not None]
         for node in [*self.outside, *survivors]:
             node._value = concrete(node._value)
@@ -281,6 +293,7 @@ class Trace:
             if isinstance(before.grad, Node) and _array_in(node._grad) is before.grad._value:
                 node._grad = before.grad
         self._inside.clear()
+        self._held.close()
 
     def undo(self) -> None:
         """Give the tensors back what they held before the call."""
@@ -291,32 +304,6 @@ class Trace:
     def release(self) -> None:
         """Let go of this call's arrays, which the program does not need."""
         self.outside, self.given, self.arrays, self._containers = {}, [], [], []
-
-
-@dataclass(frozen=True)
-class Held:
-    """Marks the place of a tensor from outside among a function's results."""
-
-    holder: str
-
-
-def result_tensor(value: Array, sources: tuple[Node, ...]) -> Tensor:
-    """A result that depends on `sources`. Its gradient must not vanish without a word."""
-    result: Tensor = object.__new__(Tensor)._start(value)
-    if sources:
-        result._requires_grad = True
-        result.op = BORDER
-        result.inputs = sources
-        result.saved = [value] * (len(sources) + 1)
-        result.tracked = _positions(len(sources))
-        result.options = {}
-        result.scope = None
-    return result
-
-
-@functools.cache
-def _positions(count: int) -> list[int]:
-    return list(range(count))
 
 
 def _conditions_on(node: Node, value: Array, holder: str, name: Any) -> list[str]:

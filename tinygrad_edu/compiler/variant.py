@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from .. import randomness
 from ..extras import import_extra
 from ..trees import leaves
 from .interface import Interface
@@ -13,8 +14,9 @@ from .optimise import optimised
 from .program import VIEWS, Call, Program, listing
 from .python_state import PythonState
 from .replay import Replay
+from .results import Held
 from .source import block, function_source, tuple_source
-from .tracing import Held, Trace
+from .tracing import Trace
 
 # (args, kwargs, mode) -> the arrays and tensors among the arguments, or None if it does not apply
 Matcher = Callable[..., tuple[Any, ...] | None]
@@ -32,6 +34,8 @@ class Variant:
         changes_arguments = any(slot.holder in trace.arguments for slot in self.program.writes)
         self.can_scan = self.can_repeat and not changes_arguments
         self.engine: Any = Replay(self.program, self.interface)
+        self.draws_at_random = randomness.key in trace.outside
+        self.is_futile = self.state.captured_bytes > _bytes_worth_checking(self.program)
         self.calls_until_native = _calls_worth_compiling(self.program, backend)
 
     def _identities(self, trace: Trace) -> list[str]:
@@ -70,10 +74,11 @@ class Variant:
 
     def arguments_in(self, args: Any) -> Any:
         """What `match` would return, for stacks of arguments."""
-        return eval(tuple_source(self.places), self.interface.names.objects, {"args": args})
+        return self.interface.names.evaluate(tuple_source(self.places), args=args)
 
     def native(self) -> Any:
-        import_extra("numba", "fast")
+        if import_extra("numba", "fast").config.DISABLE_JIT:
+            return self.engine
         from .native.engine import Native
         from .native.plan import can_be_native
 
@@ -86,6 +91,12 @@ class Variant:
             self.engine, self.calls_until_native = self.native(), math.inf
 
 
+def _bytes_worth_checking(program: Program) -> int:
+    """Past this size, comparing the captured arrays takes longer than the plain function."""
+    passes = sum(x.size * x.dtype.itemsize for step in program.steps for x in step.operands)
+    return 200_000 + 20_000 * len(program.steps) + 2 * passes
+
+
 def _calls_worth_compiling(program: Program, backend: str) -> float:
     """A count, never a time, so that a seeded run rounds the same way on every day."""
     if backend != "auto":
@@ -95,4 +106,5 @@ def _calls_worth_compiling(program: Program, backend: str) -> float:
         return math.inf
     # Rough costs in microseconds: a NumPy call, a pass over one element, and compiling.
     saved_by_each_call = sum(0.4 + 0.0002 * step.size for step in fusable)
-    return (300_000 + 12_000 * len(fusable)) / saved_by_each_call
+    compiling = 300_000 + 12_000 * (len(fusable) + max(0, len(fusable) - 100))
+    return compiling / saved_by_each_call

@@ -89,7 +89,8 @@ class Bucket:
                 self._last = value, views
             return
         steps = steps + np.array([grad is not None for grad in grads], float)
-        rows = [list(row) for row in zip(values, *map(self.split, moments), strict=True)]
+        parts = [[part.copy() for part in self.split(moment)] for moment in moments]
+        rows = [list(row) for row in zip(values, *parts, strict=True)]
         for i, (row, grad) in enumerate(zip(rows, grads, strict=True)):
             if grad is not None:
                 row[:] = _stepped(formula, self.group, steps[i], row[0], grad, row[1:])

@@ -172,6 +172,7 @@ class Native:
     def loop(self, count: int, scanning: bool, arguments: Any) -> tuple[int, list[Array]]:
         """Run up to `count` calls. Returns how many ran, and their stacked results."""
         count = min(count, self._most_turns)
+        arguments = [stack[:count] for stack in arguments] if scanning else arguments
         stacks = [np.empty((count, *value.shape), value.dtype) for value in self.program.results]
         return self._loop(
             count, scanning, [stack.reshape(-1) for stack in stacks], *arguments

@@ -55,7 +55,7 @@ def _product(step: Value) -> Value:
     shape = (*batch, rows, columns)
     is_large = min(rows, inner, columns) > 1 and rows * inner * columns > _TINY_PRODUCT
     if is_large or (inner > 1 and (max(a.size, b.size) > _HUGE_MATRIX or _has_short_rows(b))):
-        return Value(np.matmul, (a, b), shape, step.dtype)
+        return _reshaped(Value(np.matmul, (a, b), shape, step.dtype), step.shape)
     if inner == 1:
         return _reshaped(Value(np.multiply, (a, b), shape, step.dtype), step.shape)
     a, b = _reshaped(a, (*a.shape, 1)), _reshaped(b, (*b.shape[:-2], 1, inner, columns))

@@ -1,0 +1,79 @@
+"""Which code ran while a function was recorded, and which names that code uses."""
+
+import contextlib
+import dis
+import functools
+import random
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from .errors import OURS, Line, package_of
+
+_LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "pandas", OURS}
+
+
+class Witness:
+    """Notes the code that runs inside `watching()`."""
+
+    def __init__(self) -> None:
+        self.globals_of: dict[types.CodeType, dict[str, Any]] = {}
+        self.clock_or_entropy: Line | None = None
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        globals_of = self.globals_of
+
+        def note(frame: types.FrameType, event: str, callee: Any) -> None:
+            if event == "call":
+                globals_of[frame.f_code] = frame.f_globals
+            elif event == "c_call" and (callee.__module__ == "time" or callee is random._urandom):  # type: ignore[attr-defined]
+                in_use = package_of(frame) not in _LIBRARIES or callee.__module__ != "time"
+                if in_use and callee.__name__ != "sleep":
+                    self.clock_or_entropy = _line_under(frame)
+
+        profiler: Any = sys.getprofile()
+        sys.setprofile(note)
+        try:
+            yield
+        finally:
+            profiler.enable() if hasattr(profiler, "enable") else sys.setprofile(profiler)
+
+
+def _line_under(frame: types.FrameType) -> Line:
+    while frame.f_back and package_of(frame) in _LIBRARIES:
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def is_library(module: Any) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES or str(module).startswith("namedtuple_")
+
+
+def words_in(codes: Iterable[types.CodeType]) -> set[str]:
+    """Every name and piece of text, whatever its use."""
+    texts = {text for code in codes for text in code.co_consts if type(text) is str}
+    return texts.union(*(code.co_names for code in codes))
+
+
+class Names(NamedTuple):
+    globals: set[str]
+    imports: set[str]
+    only_called: set[str]  # as in `optimizer.step()`, which is no use of a number `self.step`
+
+
+@functools.lru_cache(maxsize=1024)
+def names_in(code: types.CodeType) -> Names:
+    found = Names(set(), set(), set())
+    other: set[str] = set()
+    for step in dis.get_instructions(code):
+        is_method = step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr  # 3.11, and later
+        if step.opname.endswith("_GLOBAL"):
+            found.globals.add(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            found.imports.add(step.argval)
+        elif type(step.argval) is str:
+            (found.only_called if is_method else other).add(step.argval)
+    found.only_called.difference_update(other)
+    return found
