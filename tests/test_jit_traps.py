@@ -534,6 +534,21 @@ def test_threads_share_the_random_stream(jit):
         sys.setswitchinterval(interval)
 
 
+def test_what_the_garbage_collector_runs_is_not_part_of_the_function(jit):
+    def function(x):
+        gc.collect(0)
+        return x * scale
+
+    moments, scale = [], 1
+    compiled = jit(function)
+    gc.callbacks.append(stopwatch := lambda phase, info: moments.append(time.time()))
+    try:
+        assert [compiled(np.ones(1))[0] for _ in range(4)] == [1] * 4
+    finally:
+        gc.callbacks.remove(stopwatch)
+    assert replays(compiled) == 2
+
+
 def test_arguments_are_not_kept_alive(jit):
     double, references = jit(lambda x: x * 2), []
     for _ in range(4):

@@ -99,14 +99,14 @@ class Jitted:
 
         random_states = earlier[0].state.random_states() if earlier else []
         trace = Trace(self.__wrapped__, args, kwargs)
+        variant = Variant(trace, self.backend)
         try:
             if earlier:
-                earlier[0].state.refuse_side_effects(random_states, trace.witness)
+                variant.state.refuse_side_effects(earlier[0].state, random_states)
         except TraceError:
             trace.undo()
             raise
         self._recordings += 1
-        variant = Variant(trace, self.backend)
         twins = [v for v in earlier if v.behaviour == variant.behaviour]
         self._unconfirmed = [v for v in self._unconfirmed if v not in twins]
         self._is_futile = variant.is_futile

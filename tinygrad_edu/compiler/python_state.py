@@ -38,6 +38,7 @@ class PythonState:
 
     def __init__(self, witness: Witness, roots: list[Any], names: Namespace) -> None:
         self.names, self.ran = names, witness.globals_of
+        self.clock_or_entropy = witness.clock_or_entropy
         self.checks: dict[str, str] = {}  # each with the name that the user's code has for it
         self.tensors: list[Node] = []
         self.generators: list[Any] = []
@@ -197,17 +198,16 @@ class PythonState:
         shared = [np.random.get_state(legacy=False), random.getstate()] if may_draw else []
         return [_frozen(state) for state in [*shared, *map(_state_of, self.generators)]]
 
-    def refuse_side_effects(self, random_states: list[Any], witness: Witness) -> None:
-        """Call this after the function has run again, having begun with all checks true."""
-        if random_states != self.random_states() or witness.clock_or_entropy:
+    def refuse_side_effects(self, earlier: "PythonState", random_states: list[Any]) -> None:
+        """This run began with all of an earlier run's checks true, and with these random states."""
+        if random_states != earlier.random_states() or self.clock_or_entropy:
             raise refusal(
                 "the function draws random numbers or reads the clock, which a replay would freeze",
                 "Draw them outside and pass them in as an argument. nn.Dropout is safe as it is.",
-                witness.clock_or_entropy or self._line_with(_is_about_chance),
+                self.clock_or_entropy or self._line_with(_is_about_chance),
             )
-        name = self.iterator or next(
-            (n for c, n in self.checks.items() if not self._holds(c)), None
-        )
+        changed = (name for check, name in earlier.checks.items() if not earlier._holds(check))
+        name = self.iterator or next(changed, None)
         if name:
             raise refusal(
                 f"the function changes `{name}`, and a replay would not change it again",

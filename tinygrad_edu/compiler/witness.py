@@ -3,8 +3,10 @@
 import contextlib
 import dis
 import functools
+import gc
 import random
 import sys
+import threading
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -33,11 +35,24 @@ class Witness:
                 if in_use and callee.__name__ != "sleep":
                     self.clock_or_entropy = _line_under(frame)
 
+        # The garbage collector may run at any moment, and with it other people's code.
+        def on_collection(wanted: str, listener: Any, phase: str, info: Any) -> None:
+            if phase == wanted and threading.get_ident() == thread:
+                sys.setprofile(listener)
+
+        pause = functools.partial(on_collection, "start", None)
+        resume = functools.partial(on_collection, "stop", note)
         profiler: Any = sys.getprofile()
+        thread = threading.get_ident()
+        gc.callbacks.insert(0, pause)
+        gc.callbacks.append(resume)
         sys.setprofile(note)
         try:
             yield
         finally:
+            thread = 0
+            gc.callbacks.remove(pause)
+            gc.callbacks.remove(resume)
             profiler.enable() if hasattr(profiler, "enable") else sys.setprofile(profiler)
 
 
