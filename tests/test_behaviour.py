@@ -9,6 +9,7 @@ import weakref
 import numpy as np
 import pytest
 from oracle import assert_same, gradients
+from scipy import sparse
 
 import tinygrad_edu as tg
 from tinygrad_edu import Tensor
@@ -59,12 +60,114 @@ def test_arrays_handed_out_are_read_only_and_stay_as_they_were():
     assert [earlier.tolist() for earlier in before] == [[1, 2]] * 6
 
 
-def test_a_higher_derivative_refuses_to_mix_old_and_new_values():
-    w = trained()
-    loss = (w * w).sum()
-    w.data -= 1
-    with pytest.raises(RuntimeError, match="w was updated after multiply"):
-        loss.backward(create_graph=True)
+def test_a_higher_derivative_uses_the_values_that_the_graph_saw():
+    w = Tensor([1.0, 2.0], requires_grad=True)
+    loss = (w**3).sum()
+    w.data -= 7
+    loss.backward(create_graph=True)
+    slope, w.grad = w.grad, None
+    slope.sum().backward()
+    assert (slope.tolist(), w.grad.tolist()) == ([3, 12], [6, 12])
+
+
+def test_a_zeroed_gradient_loses_its_graph_too():
+    x, slopes = Tensor(2.0, requires_grad=True), []
+    y = x**3
+    for _ in range(3):  # PyTorch's idiom for higher derivatives
+        y.backward(create_graph=True)
+        y = x.grad.clone()
+        x.grad.data.zero_()
+        slopes.append(y.item())
+    assert slopes == [12, 12, 6]
+
+
+def test_an_extra_input_is_not_written_to():
+    x, c = Tensor([1.0, 2.0]), Tensor([5.0, 6.0])
+    with pytest.raises(TypeError, match="maximum takes 2 input"):
+        tg.maximum(x, 0, c)
+    assert c.tolist() == [5, 6]
+
+
+def test_logic_in_place_and_writes_to_rows_in_a_loop():
+    alias = mask = Tensor([True, True, False])
+    mask &= [True, False, True]
+    mask |= [False, False, True]
+    mask ^= [True, False, False]
+    assert alias.tolist() == [False, False, True]
+    with pytest.raises(RuntimeError, match=r"w\[i\] -= x"):
+        for row in Tensor(np.eye(2)):
+            row -= 1
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "X.dot(w)",
+        "(X.T\n  .dot(w + 1)\n  .sum())",
+        "sparse.csr_array(X) @ w",
+        "np.r_[w, 1]",
+        "np.full(3, w[0])",
+        "np.vectorize(abs)(w)",
+    ],
+)
+def test_a_conversion_inside_numpy_is_refused(code):
+    names = {"np": np, "sparse": sparse, "X": np.eye(2), "w": Tensor([1.0, 2.0], True)}
+    with pytest.raises(TypeError, match="would drop the graph"):
+        eval(code, names)
+    with tg.no_grad():
+        assert np.all(eval(code, names) > 0)
+    assert eval("X.dot(np.asarray(w)).dot(w.numpy())", names) == 5
+
+
+@pytest.mark.parametrize("convert", [Tensor, copy.deepcopy, Tensor.tolist])
+def test_a_copy_without_the_graph_is_refused_inside_grad(convert):
+    with pytest.raises(TypeError, match="plain numbers"):
+        tg.grad(lambda x: convert(x) * x)(3.0)
+
+
+def test_a_rule_for_arrays_only_still_gives_a_jacobian():
+    A = np.arange(14.0).reshape(7, 2)
+    op = tg.register_op("by_A", lambda x: A @ x, lambda grad, output, x: A.T @ np.asarray(grad))
+    assert tg.jacobian(op)(np.ones(2)).tolist() == A.tolist()
+    with pytest.raises(TypeError, match="a rule of one of your ops"):
+        tg.jvp(op, (np.ones(2),), (np.ones(2),))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "np.append(x, 1.0)",
+        "np.hstack([x, 1.0])",
+        "np.vstack([x, v])",
+        "np.column_stack([x, v])",
+        "np.outer(x, v)",
+        "np.add.outer(x, 1.0)",
+        "np.vdot(x, v)",
+        "np.einsum('i,i', x, v)",
+        "np.tensordot(x, v, 1)",
+        "np.linalg.solve([v, v[::-1]], x)",
+    ],
+)
+def test_float32_stays_float32_in_composed_ops(code):
+    names = {"np": np, "x": Tensor([1, 2], dtype=np.float32), "v": [1.0, 2.0]}
+    assert eval(code, names).dtype == np.float32
+
+
+def test_edge_values_of_mean_and_matmul():
+    assert tg.mean(Tensor(np.full(6, 17 * 10**17))).item() == pytest.approx(1.7e18)
+    assert np.isnan(tg.matmul([[np.nan], [1.0]], [[0.0]])[0, 0])
+
+
+def test_a_probability_keeps_its_place_in_the_graph():
+    p = tg.sigmoid(Tensor([0.0], requires_grad=True))
+    tg.binary_cross_entropy(p, [1.0]).backward()
+    assert p.grad.tolist() == [-2]
+
+
+def test_a_batch_of_ignored_labels_has_no_gradient():
+    scores = Tensor(np.eye(2), requires_grad=True)
+    tg.cross_entropy(scores, [-100, -100], ignore_index=-100).backward()
+    assert not scores.grad.numpy().any()
 
 
 @pytest.mark.parametrize("create_graph", [False, True])

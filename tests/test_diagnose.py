@@ -283,3 +283,10 @@ def test_a_lone_neuron_and_a_narrow_layer():
     model = mlp([8, 4, 2], nn.ReLU)
     model[0].bias.assign([-50, -50, -50, 0])
     assert found(nn.cross_entropy(model(X), LABELS)) == [("dead", "relu")]
+
+
+def test_a_layer_in_a_loop_over_samples_is_reported_once():
+    model = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 2))
+    nn.init.constant_(model[0].bias, -9)
+    loss = sum(nn.cross_entropy(model(row), 0) for row in np.eye(4))
+    assert [finding.kind for finding in tg.diagnose(loss)] == ["dead"]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import tinygrad_edu as tg
 from tinygrad_edu import nn
+from tinygrad_edu.viz.colors import GradientScale
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -288,3 +289,9 @@ def test_a_window_in_the_layers_words_and_a_mask_with_its_sign():
 def test_one_finding_needs_no_list():
     loss = tg.relu(leaf([-1.0, -2.0])).sum()
     assert "dead" in texts(tg.draw(loss, findings=tg.diagnose(loss)[0]))
+
+
+def test_rounding_noise_does_not_flatten_the_colours():
+    scale = GradientScale([1e-17, 0.002, 0.03, 0.4, 1.0])
+    assert len({scale.style(size)["color"] for size in (0.002, 0.03, 0.4, 1.0)}) == 4
+    assert scale.style(1e-17) == scale.style(0.002)

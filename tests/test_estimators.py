@@ -144,3 +144,18 @@ def test_a_failed_fit_names_the_cause_and_leaves_nothing(estimator, message):
         estimator.fit(X, y)
     with pytest.raises(NotFittedError):
         estimator.predict(X)
+
+
+def test_a_module_gets_its_own_tensor_and_runs_once_a_step():
+    calls = []
+
+    class Scaling(nn.Linear):
+        def forward(self, x):
+            calls.append(self.training)  # jit refuses this, so training falls back
+            x /= 255
+            return super().forward(x.tanh())
+
+    X, y = np.full((8, 2), 255.0), [0, 1] * 4
+    Classifier(Scaling, standardize=False, epochs=5).fit(X, y).predict(X)
+    assert (X == 255).all()
+    assert sum(calls) == 5

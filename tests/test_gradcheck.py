@@ -312,3 +312,15 @@ def test_a_forward_that_rounds_to_float32(x):
     assert tg.gradcheck(rounded(1), x).ops == ["rounded"]
     with pytest.raises(tg.GradientError):
         tg.gradcheck(rounded(1.01), x)
+
+
+def test_faults_that_only_show_with_the_real_gradient_are_named():
+    clipped = tg.register_op("clipped", lambda x: x * 1, lambda g, output, x: np.clip(g, -5, 5))
+    functions = {
+        "clipped": lambda x: (100 * clipped(x)).sum(),
+        "sqrt": lambda x: np.sqrt(((x[:, None] - x[None]) ** 2).sum(-1)).sum(),
+    }
+    for op, function in functions.items():
+        with pytest.raises(tg.GradientError) as caught:
+            tg.gradcheck(function, np.random.default_rng(0).normal(size=(3, 2)))
+        assert caught.value.op == op

@@ -165,3 +165,21 @@ def test_copies_train_alone_and_modes_switch():
     np.testing.assert_allclose(others, [first, first], rtol=1e-12)
     assert not network.eval().hidden.training
     assert network.train().hidden.training
+
+
+def test_a_replaced_layer_is_trained():
+    network = NeuralNetwork(3, 4, 2, 0.3, tg.sigmoid)
+    for _ in range(2):
+        network.output = tg.nn.Linear(4, 2)
+        before = network.wh_o
+        for _ in range(4):
+            network.train([1.0, 0.5, -1.5], [0.01, 0.99])
+        assert (network.wh_o != before).all()
+
+
+def test_only_training_steps_move_an_activations_statistics():
+    norm = tg.nn.BatchNorm1d(4)
+    network = NeuralNetwork(3, 4, 3, 0.1, norm, output_activation=tg.sigmoid)
+    for _ in range(5):
+        network.train(np.eye(3), np.eye(3))
+    assert norm.num_batches_tracked.item() == 5

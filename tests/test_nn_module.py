@@ -275,3 +275,25 @@ def test_training_keeps_no_memory_from_step_to_step():
         tracemalloc.stop()
         gc.enable()
     assert late == early and min(early) > 0
+
+
+def test_a_plain_leaf_stays_a_parameter_while_frozen():
+    model = nn.Module()
+    model.w, model.more = tg.Tensor([1.0], True), nn.ParameterList([tg.Tensor([2.0])])
+    assert [*model.requires_grad_(False).state_dict()] == ["w", "more.0"]
+    assert model.requires_grad_(True).w.requires_grad
+
+
+def test_a_layer_may_keep_itself_in_eval_mode():
+    class Frozen(nn.Sequential):
+        def train(self, mode=True):
+            return super().train(False)
+
+    model = nn.Sequential(nn.Dropout(), Frozen(nn.Dropout())).train()
+    assert [module.training for module in model.modules()] == [True, True, False, False]
+
+
+def test_apply_goes_in_pytorchs_order():
+    model, seen = nn.Sequential(nn.Sequential(nn.ReLU(), nn.Tanh()), nn.Identity()), []
+    model.apply(seen.append)
+    assert seen == [model[0][0], model[0][1], model[0], model[1], model]

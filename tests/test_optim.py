@@ -280,3 +280,19 @@ def test_schedules_resume(name, args):
         assert (a.optimizer.lr, a.last_epoch) == (b.optimizer.lr, b.last_epoch)
         a.step()
         b.step()
+
+
+def test_amsgrad_is_a_setting_of_each_group():
+    a, b, c = (tg.Tensor([1.0], True) for _ in range(3))
+    with pytest.raises(ValueError, match="amsgrad=True"):
+        optim.Adam([{"params": [a], "amsgrad": True}])
+    groups = [{"params": [a]}, {"params": [b], "amsgrad": False}]
+    optimizers = (
+        optim.Adam(groups, betas=(0.5, 0.5), amsgrad=True),
+        optim.Adam([c], betas=(0.5, 0.5)),
+    )
+    for slope in (9.0, 0.1, 0.1):
+        a.grad = b.grad = c.grad = [slope]
+        for optimizer in optimizers:
+            optimizer.step()
+    assert a.item() != b.item() == c.item()

@@ -148,3 +148,12 @@ def test_a_zero_gradient_is_written_out():
     ax = tg.plot_gradients(model)
     ax.figure.canvas.draw()
     assert {text.get_text() for text in ax.texts} == {"0"}
+
+
+@pytest.mark.parametrize("labels", [[0.0, 1.0, 2.0], ["a", "b", "c"]])
+def test_a_function_may_return_the_labels_themselves(labels):
+    def predict(points):
+        return np.array(labels)[np.digitize(points.numpy()[:, 0], [0.5, 1.5])]
+
+    ax = tg.plot_decision_boundary(predict, [[0, 0], [1, 1], [2, 0]], labels)
+    assert sum(getattr(part, "filled", False) for part in ax.collections) == 3

@@ -1,5 +1,6 @@
 """Derivatives of functions, as in JAX. They nest, and they leave `.grad` alone."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -9,6 +10,7 @@ import numpy as np
 from . import ops
 from .arrays import Array, own_copy
 from .backprop import backpropagate
+from .conversions import refusing_conversions
 from .graph import Node, arraylike, is_tracked, value_of
 from .mode import thread, using
 from .tensor import Tensor
@@ -33,8 +35,7 @@ class _Recording:
             ops.copy(leaf) if is_tracked(leaf) else Tensor(leaf, requires_grad=True)
             for leaf in given
         ]
-        conversions = thread.mode.conversions
-        with using(recording=True):
+        with using(recording=True), refusing_conversions("the function"):
             self.result = f(rebuilt(arguments, self.variables))
             if has_aux and not (isinstance(self.result, tuple | list) and len(self.result) == 2):
                 raise TypeError("with has_aux=True the function must return (output, extras)")
@@ -42,13 +43,6 @@ class _Recording:
         if self.result is None:
             raise TypeError("the function returned None: is a return missing?")
         self.outputs = [_as_tensor(leaf) for leaf in leaves(self.result)]
-        if thread.mode.conversions > conversions:
-            raise TypeError(
-                "the function turned a tensor into plain numbers, which have no graph, so part of "
-                "its derivative would be lost: write tg.stack([a, b]) for np.array([a, b]) or for "
-                "filling an array, np.sin for math.sin, and x.item() or x.detach() where no "
-                "gradient should pass"
-            )
         # If the result depends on tracked tensors from outside, someone may differentiate it again.
         self.nested = thread.mode.recording and self._reaches_outside(self.outputs)
 
@@ -72,8 +66,14 @@ class _Recording:
     def _transposed(self) -> tuple[list[Tensor], list[Tensor]]:
         """Pulling back is linear in the cotangents, so its own pull-back pushes forward."""
         dummies = [Tensor(np.ones(y.shape, _float_dtype(y)), True) for y in self.outputs]
-        with using(recording=True):
+        with using(recording=True), refusing_conversions("a rule of one of your ops"):
             return [*map(_as_tensor, self.pull_back(dummies))], dummies
+
+    def can_push_forward(self) -> bool:
+        """Not if a user's rule only works on plain arrays."""
+        with contextlib.suppress(TypeError):
+            return bool(self._transposed)
+        return False
 
     def push_forward(self, tangents: Sequence[Array]) -> list[Array]:
         """One tangent for each output, given one for each variable (or None for zero)."""
@@ -84,7 +84,7 @@ class _Recording:
         """Plain data for plain data, Tensors for Tensors, and a graph only where it is needed."""
         if (self.nested or keep_graph) and is_tracked(value):
             return value
-        return Tensor(value) if self.as_tensors or self.nested else own_copy(value_of(value))
+        return (Tensor if self.as_tensors or self.nested else own_copy)(value_of(value))
 
     def value(self) -> Any:
         return rebuilt(self.result, map(self.handed_out, self.outputs))
@@ -213,6 +213,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
         xs, ys = call.variables, call.outputs
         # One sweep gives a row or a column, so take whichever there are far fewer of.
         by_column = 2 * sum(x.size for x in xs) + 2 < sum(y.size for y in ys)
+        by_column = by_column and call.can_push_forward()
         seeded, run = (xs, call.push_forward) if by_column else (ys, call.pull_back)
         sweeps = [
             [

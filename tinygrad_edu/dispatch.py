@@ -3,14 +3,13 @@
 import functools
 import inspect
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from .arrays import StandIn, read_only
 from .graph import Node, Op, is_tracked, value_of
-from .numpy_names import FLAT, NAMES, WRITERS, op_for
+from .numpy_names import FLAT, WRITERS, op_for
 from .ops import astype
 
 Function = Callable[..., Any]
@@ -94,19 +93,6 @@ def _with_numpy_options(op: Function, function: Function, args: Any, kwargs: Any
         return _call(op, args, options)
     arrays = [astype(a, dtype) if isinstance(a, Node | np.ndarray) else a for a in args]
     return astype(_call(op, arrays, options), dtype)
-
-
-def refuse_hidden_conversion(frame: FrameType | None) -> None:
-    """`np.sum([t, u])` and SciPy's functions never ask the tensors: they convert them."""
-    called = None
-    while frame and frame.f_globals.get("__name__", "").startswith(("numpy.", "scipy.")):
-        called, frame = frame.f_code.co_name, frame.f_back
-    if called in NAMES:
-        raise TypeError(
-            f"{called} converted a tensor that requires a gradient to a plain array, which would "
-            f"drop the graph: use tg.{called}, join a list of tensors with tg.stack first, or "
-            "detach() what needs no gradient"
-        )
 
 
 def _name(function: Any) -> str:

@@ -17,6 +17,7 @@ from .data import progress
 from .extras import import_extra
 from .graph import value_of
 from .mode import using
+from .tensor import Tensor
 
 import_extra("sklearn", "sklearn")
 
@@ -96,6 +97,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_scalar(self.lr, "lr", Real, min_val=0, include_boundaries="neither")
         if self.epochs is not None:
             check_scalar(self.epochs, "epochs", Integral, min_val=1)
+        if not callable(self.optimizer):
+            raise TypeError(f"optimizer must be a class such as optim.Adam: {self.optimizer!r:.60}")
         X, targets, self.n_outputs_ = self._prepared(X, y)
         self.scaler_ = _scaler_for(X) if self.standardize else None
         self.module_ = self._new_module(X.dtype)
@@ -134,7 +137,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return module
 
     def _check_module(self, X: Array) -> None:
-        output = self.module_.eval()(self._inputs(X))
+        output = self.module_.eval()(Tensor(self._inputs(X)))
         expected = (X.shape[0], self.n_outputs_)
         if output.shape != expected and (*output.shape, 1) != expected:
             raise ValueError(
@@ -160,7 +163,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         @JittedIfPossible
         def step(x: Array, y: Array) -> Array:
             optimizer.zero_grad()
-            loss = loss_of(model(x), y)
+            loss = loss_of(model(Tensor(x)), y)
             loss.backward()
             optimizer.step()
             return loss
@@ -194,7 +197,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         X = self._validated(X, reset=False)
         parts = gen_batches(X.shape[0], max(1, min(1024, _BLOCK // X.shape[1])))
         with using(recording=False):
-            outputs = [value_of(self.module_(self._inputs(X[part]))) for part in parts]
+            outputs = [value_of(self.module_(Tensor(self._inputs(X[part])))) for part in parts]
         return np.concatenate(outputs).reshape(X.shape[0], self.n_outputs_)
 
     def __sklearn_tags__(self) -> Any:

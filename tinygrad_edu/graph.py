@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeAlias
 
@@ -60,6 +61,7 @@ class Op:
         self.forward = forward
         self.rules: tuple[Rule, ...] = rules
         self.variadic = variadic  # any number of inputs, and one rule that lists their gradients
+        self.most_inputs = getattr(forward, "nin", sys.maxsize)  # a ufunc writes into one more
 
     def __repr__(self) -> str:
         return self.name
@@ -82,6 +84,8 @@ class Op:
             elif type(operand) not in PYTHON_NUMBERS:
                 data.append(len(values))
             values.append(operand)
+        if len(values) > self.most_inputs:
+            raise TypeError(f"{self} takes {self.most_inputs} input(s), but found {len(values)}")
         if data or node is None:
             convert_data(values, data, None if node is None else node._value, keep=bool(tracked))
         if options:

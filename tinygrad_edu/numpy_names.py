@@ -14,7 +14,6 @@ import numpy as np
 
 from . import ops
 from .arrays import Array, Axis
-from .graph import arraylike
 from .ops import activations, selection, shapes
 
 # NumPy's own argmax, any and so on give plain answers, which carry no gradient anyway.
@@ -44,7 +43,7 @@ def _vector_norm(x: Array, *, axis: Axis = None, keepdims: bool = False, ord: An
 
 
 def _all_pairs(op: Callable[..., Array], x: Array, y: Array) -> Array:
-    x, y = arraylike(x), arraylike(y)
+    x, y = shapes.arraylikes(x, y)
     return op(ops.reshape(x, x.shape + (1,) * y.ndim), shapes.at_least(y, x.ndim + y.ndim))
 
 

@@ -2,7 +2,7 @@
 
 import copyreg
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .arrays import Array, own_copy, read_only
@@ -43,9 +43,9 @@ def registered_ops() -> dict[str, Op]:
     return dict(_ops)
 
 
-def seal_built_ins() -> None:
+def seal_built_ins(composed: Iterable[str]) -> None:
     """From here on, ops come from users."""
-    _built_in.update(_ops)
+    _built_in.update(_ops, composed)
 
 
 def _op_named(name: str) -> Op:

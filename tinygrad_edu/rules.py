@@ -5,6 +5,7 @@ from typing import Any
 
 from .arrays import Array
 from .graph import Node, Op
+from .ops.shapes import copy
 
 
 def apply_rules(node: Any, grad: Array, saved: Sequence[Array], positions: list[int]) -> Any:
@@ -25,13 +26,16 @@ def rules_on_nodes(node: Node, grad: Array, saved: list[Array], positions: list[
     """Give the rules nodes in place of arrays, and the gradient is a graph like any other."""
     operands = [node.constant(value) if hasattr(value, "shape") else value for value in saved]
     for slot, source in [(0, node), *((p + 1, node.inputs[p]) for p in node.tracked)]:
-        if source._value is not saved[slot]:
-            raise RuntimeError(
-                f"{source.name or 'a tensor'} was updated after {node.op} used it, so a higher "
-                "derivative would mix old and new values: run the forward pass again"
-            )
-        operands[slot] = source
+        operands[slot] = source if source._value is saved[slot] else _as_it_was(source, saved[slot])
     return apply_rules(node, grad, operands, positions)
+
+
+def _as_it_was(source: Node, value: Array) -> Node:
+    """A tensor that has been updated since: the old value, whose gradient still goes to it."""
+    old: Node = copy(source)
+    old._value = value
+    old.saved = [value, value]
+    return old
 
 
 def blame_rule(op: Op, position: int, error: Exception) -> None:

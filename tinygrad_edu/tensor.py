@@ -7,14 +7,14 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from numbers import Number
-from types import FrameType
 from typing import Any, Self
 
 import numpy as np
 
 from . import ops, updates
 from .arrays import Array, Axis, Shape, own_copy, read_only
-from .dispatch import call_numpy, refuse_hidden_conversion
+from .conversions import refuse_hidden_conversion
+from .dispatch import call_numpy
 from .graph import Node, Op, is_tracked, value_of
 from .mode import thread
 from .operands import snapshot
@@ -38,6 +38,7 @@ class Tensor(Node):
         self, data: Any, requires_grad: bool = False, name: str | None = None, dtype: Any = None
     ) -> None:
         value = value_of(data)
+        thread.mode.conversions += is_tracked(data)
         if dtype is not None:
             value = ops.astype(value, dtype)
             if requires_grad and value.dtype.kind != "f":
@@ -74,7 +75,11 @@ class Tensor(Node):
             raise ValueError(f"expected a tensor with one element, but found shape {self.shape}")
         return value_of(self).item()
 
+    def numel(self) -> int:
+        return self.size
+
     def tolist(self) -> Any:
+        thread.mode.conversions += is_tracked(self)
         return value_of(self).tolist()
 
     def detach(self) -> Tensor:
@@ -102,6 +107,10 @@ class Tensor(Node):
         if value_of(self).dtype.kind != "f" and wanted:
             self._value = self._value.astype(np.float64)
         self._requires_grad = bool(wanted)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
 
     @property
     def grad(self) -> Tensor | None:
@@ -189,6 +198,15 @@ class Tensor(Node):
 
     def __imatmul__(self, other: Array) -> Tensor:
         return self._in_place(ops.matmul, other)
+
+    def __iand__(self, other: Array) -> Tensor:
+        return self._in_place(selection.bitwise_and, other)
+
+    def __ior__(self, other: Array) -> Tensor:
+        return self._in_place(selection.bitwise_or, other)
+
+    def __ixor__(self, other: Array) -> Tensor:
+        return self._in_place(selection.bitwise_xor, other)
 
     # Operators. `op.apply(x)` is `op(x)`, by a quicker route through Python.
 
@@ -446,8 +464,7 @@ class Tensor(Node):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if is_tracked(self):
-            refuse_hidden_conversion(caller := sys._getframe().f_back)
-            _refuse_pandas_product(caller)
+            refuse_hidden_conversion(sys._getframe(1))
             thread.mode.conversions += 1
         return np.array(self.numpy(), dtype, copy=copy)
 
@@ -463,7 +480,7 @@ class Tensor(Node):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return map(self.__getitem__, range(len(self)))
+        return updates.unchanged_rows(map(self.__getitem__, range(len(self))))
 
     def __contains__(self, number: Array) -> bool:
         return bool(ops.equal(self, number).any())
@@ -500,6 +517,7 @@ class Tensor(Node):
 
     def __reduce__(self) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
         """A pickled or copied tensor is a new leaf: the graph stays behind."""
+        thread.mode.conversions += is_tracked(self)
         kind = Tensor if isinstance(self, _Data) else type(self)
         state = (self._requires_grad, self.name, updates.gradient_of(self), self._grad_age)
         return _rebuilt, (kind, value_of(self), *state)
@@ -513,16 +531,6 @@ def _rebuilt(kind: type[Tensor], value: Array, *state: Any) -> Tensor:
     tensor = object.__new__(kind)._start(value)
     tensor._requires_grad, tensor.name, tensor._grad, tensor._grad_age = state
     return tensor
-
-
-def _refuse_pandas_product(caller: FrameType | None) -> None:
-    """`frame @ tensor` is the one operator that pandas does not leave to the tensor."""
-    module = caller.f_globals.get("__name__", "") if caller else ""
-    if caller and caller.f_code.co_name == "dot" and module.startswith("pandas."):
-        raise TypeError(
-            "pandas' @ or dot converted a tensor that requires a gradient to a plain array, which "
-            "would drop the graph: write tg.matmul(frame, w) or frame.to_numpy() @ w"
-        )
 
 
 def _is_no_number(other: Any) -> bool:

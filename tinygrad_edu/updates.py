@@ -1,7 +1,7 @@
 """The only two things about a tensor that change: its gradient, and which array it holds."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,9 @@ def _earlier_gradient(node: Node, keep_graph: bool) -> Array:
     earlier = gradient_of(node)
     if node._grad_age != FRESH:
         node._grad_age = MIXED if earlier.any() else FRESH
-    return node._grad if keep_graph else earlier
+    grad = node._grad
+    is_overwritten = is_tracked(grad) and grad.op and grad.saved[0] is not earlier  # by `zero_()`
+    return grad if keep_graph and not is_overwritten else earlier
 
 
 def gradient_of(node: Node) -> Array:
@@ -107,6 +109,12 @@ def clear_gradients(nodes: Iterable[Node]) -> None:
             touch(node)
         node._grad = None
         node._grad_age = FRESH
+
+
+def zero_gradients(nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        if gradient_of(node) is not None:
+            set_gradient(node, np.zeros(node._value.shape, node._value.dtype))
 
 
 def fitted(data: Any, node: Node, purpose: str) -> Array:
@@ -184,6 +192,18 @@ def refuse_if_temporary(references: int, node: Node, write: str) -> None:
             f"{write} on a temporary tensor would be lost, because indexing, reshaping and "
             "detach() make new tensors: write to the original in one step, as in w[0, 1] = 5"
         )
+
+
+def unchanged_rows(rows: Iterable[Any]) -> Iterator[Any]:
+    """`for row in w: row -= 1` would change new tensors, where NumPy changes `w`."""
+    for row in rows:
+        value = row._value
+        yield row
+        if row._value is not value:
+            raise RuntimeError(
+                "a loop changed a tensor's row in place, but rows are new tensors, so the write "
+                "would be lost: write w[i] -= x to change the original, or row = row - x not to"
+            )
 
 
 def _passes_writes_on(node: Any) -> bool:

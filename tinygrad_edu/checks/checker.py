@@ -12,6 +12,7 @@ from ..tensor import Tensor
 from ..trees import leaves
 from .calls import Call, Partial
 from .comparison import TOLERANCE, Comparison, Mismatch
+from .diagnosis import diagnose
 from .reading import at_element, constants_of, history, index_of, located, name_of, sources_of
 from .reports import GradientError, Report, hint_for
 from .sandbox import Sandbox
@@ -93,8 +94,10 @@ class Checker:
             claim, found = self._compared(claim, name, 1e-12 if cut else TOLERANCE, whole=True)
             if not found:
                 continue
-            hint = hint_for(claim, found) if call.by_hand else self._why_with_right_rules(cut)
-            raise _error(f"{subject} for {name}", claim, found, None, name, hint)
+            op, hint = None, hint_for(claim, found)
+            if not call.by_hand:
+                op, hint = _culprit(call, found) or (None, self._why_with_right_rules(cut))
+            raise _error(f"{subject} for {name}", claim, found, op, name, hint)
 
     def _why_with_right_rules(self, cut: str | None) -> str:
         if self.report.kinks and not cut:
@@ -126,6 +129,26 @@ class Checker:
         elif whole and claim.point.size and not comparison.measured:
             self.report.notes.append(f"not measured: the function is undefined right beside {name}")
         return claim, found
+
+
+def _culprit(call: Call, found: list[Mismatch]) -> tuple[str, str] | None:
+    """An op whose rules pass on their own, but not with the gradient that really arrives."""
+    for output in call.outputs:
+        if output.requires_grad and not np.isfinite(found[0].analytic):
+            for finding in diagnose(output):
+                if finding.kind == "non-finite":
+                    return finding.op, f"{finding.message}: {finding.fix}"
+    for node in _affected(call):
+        function, variables = _alone(node)
+        output, seed = function(), _weights(node.shape)[()]
+        usual = backpropagate(output, seed)
+        for factor in (-(2.0**20), 2.0**-20):  # these scale without rounding
+            scaled = backpropagate(output, seed * factor)
+            if not all(
+                np.allclose(scaled[x] / factor, usual[x], equal_nan=True) for x in variables
+            ):
+                return name_of(node), f"the rule of {located(node)} is not proportional to grad"
+    return None
 
 
 def _affected(call: Call, variables: list[Tensor] | None = None) -> list[Tensor]:

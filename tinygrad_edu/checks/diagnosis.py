@@ -44,9 +44,10 @@ def diagnose(output: Tensor) -> list[Finding]:
         gradients, spoiled_by = _sweep(output)
         nodes = history([output])
         activations = list(find_activations(nodes))[::-1]
+        stuck = {finding.message: finding for finding in stuck_units(activations, nodes)}
         return [
             *born_backward(output, gradients, spoiled_by),
-            *stuck_units(activations, nodes),
+            *stuck.values(),  # once, even if a loop over the samples meets the layer many times
             *uneven_gradients(nodes, gradients, {activation.end for activation in activations}),
         ]
 

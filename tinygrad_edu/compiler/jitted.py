@@ -54,6 +54,8 @@ def jit(f: Callable[..., Any] | None = None, backend: str = "auto") -> Any:
 class Jitted:
     """A function that is replayed from a recording wherever one applies."""
 
+    _must_compile = True
+
     def __init__(self, function: Callable[..., Any], backend: str = "auto") -> None:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__, self.backend = function, backend
@@ -101,11 +103,15 @@ class Jitted:
         trace = Trace(self.__wrapped__, args, kwargs)
         variant = Variant(trace, self.backend)
         try:
+            if trace.recorder.refused:
+                raise trace.recorder.refused
             if earlier:
                 variant.state.refuse_side_effects(earlier[0].state, random_states)
         except TraceError:
-            trace.undo()
-            raise
+            if self._must_compile:
+                trace.undo()
+                raise
+            variant.is_futile = True  # the call itself was right
         self._recordings += 1
         twins = [v for v in earlier if v.behaviour == variant.behaviour]
         self._unconfirmed = [v for v in self._unconfirmed if v not in twins]
@@ -236,13 +242,12 @@ class Jitted:
 class JittedIfPossible(Jitted):
     """For our own training loops, where a user's model must train whatever it does."""
 
-    _is_refused = False
+    _must_compile = False
 
     def _record(self, args: Any, kwargs: Any) -> Any:
-        if not self._is_refused:
-            with contextlib.suppress(TraceError):
-                return super()._record(args, kwargs)
-        self._is_refused = True
+        with contextlib.suppress(TraceError):  # if the call was cut short, it has been undone
+            return super()._record(args, kwargs)
+        self._is_futile = True
         return self.__wrapped__(*args, **kwargs)
 
 

@@ -203,7 +203,8 @@ class _Writer:
             return self._reduction(step)
         if function is np.matmul:
             a, b = step.args
-            if len(a.shape) > 2 or len(b.shape) > 2 or a.dtype != b.dtype or step.order:
+            is_plain = all(len(x.shape) <= 2 and x.size > 1 for x in step.args)
+            if not is_plain or a.dtype != b.dtype or step.order:
                 return f"{self.bind(product, 'product')}({', '.join(args)})"
             return f"{args[0]}.dot({', '.join([args[1], *self._out(step)])})"
         if function is np.vdot and step.dtype.kind == "f":

@@ -64,8 +64,6 @@ class Trace:
                 returned = function(*args, **kwargs)
             self._note_results(returned)
             self._note_changes()
-            if self.recorder.refused:
-                raise self.recorder.refused
         except TraceError:
             self.undo()
             raise

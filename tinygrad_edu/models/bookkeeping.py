@@ -141,6 +141,7 @@ class NetworkBase(Model):
     hidden: nn.Linear
     output: nn.Linear
     target_columns: inputs.Columns = None
+    _layer_ids: tuple[int, ...] = ()
 
     @property
     def learning_rate(self) -> float:
@@ -175,6 +176,16 @@ class NetworkBase(Model):
         if not 0 < len(x) == len(y):
             inputs.refuse_unpaired(("inputs", "targets"), x, y)
         return x, y
+
+    def _train_replaced_layers(self) -> None:
+        """After `network.output = nn.Linear(...)`, the optimizer still has the old weights."""
+        hidden, output = self.hidden, self.output
+        current = id(hidden.weight), id(hidden.bias), id(output.weight), id(output.bias)
+        if current != self._layer_ids:
+            known = {*self._layer_ids, *map(id, self.optimizer.params)}
+            if new := [p for p in hidden.parameters() + output.parameters() if id(p) not in known]:
+                self.optimizer.add_param_group({"params": new, "lr": self.optimizer.lr})
+            self._layer_ids = current
 
     def _remember_columns(self, data: Any, targets: Any) -> None:
         if self.columns is None and (names := inputs.column_names(data, self.hidden.in_features)):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import Array, user_frame
 from ..calculus import grad
+from ..nn.module import evaluating
 from ..tensor import Tensor
 
 RUNAWAY = 1e30  # a loss that is past saving, yet a step or two short of overflowing
@@ -69,7 +70,8 @@ class Monitor:
 
     def _look(self, network: Any, x: Array, y: Array) -> None:
         was_known = self.dead_samples >= DEAD_SAMPLES
-        cause = _cause_of_death(network, x, y)
+        with evaluating(network.activation_function, network.output_activation):
+            cause = _cause_of_death(network, x, y)
         self.dead_samples = self.dead_samples + len(x) if cause else 0
         in_doubt = 0 < self.dead_samples < DEAD_SAMPLES
         self.next_look = self.calls + (1 if in_doubt else min(1 + self.calls // 4, LOOK_EVERY))

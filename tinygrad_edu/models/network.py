@@ -8,6 +8,7 @@ import numpy as np
 from .. import nn, ops, optim
 from ..arrays import Array
 from ..compiler import JittedIfPossible
+from ..nn.module import evaluating
 from ..tensor import Tensor
 from . import health, inputs, start
 from .bookkeeping import NetworkBase
@@ -58,7 +59,8 @@ class NeuralNetwork(NetworkBase):
         self.activation_function = activation_function
         self.output_activation = output_activation
         self.loss_function = inputs.choice("loss", loss, LOSSES)
-        start.suit_weights_to_activations(self, needs_probabilities=loss == "cross_entropy")
+        with evaluating(self):
+            start.suit_weights_to_activations(self, needs_probabilities=loss == "cross_entropy")
         self.optimizer = optim.SGD(self.parameters(), inputs.learning_rate(learning_rate))
         self._monitor = health.Monitor()
 
@@ -83,6 +85,7 @@ class NeuralNetwork(NetworkBase):
         if targets is None and isinstance(inputs, bool):
             return super().train(inputs)  # every Module's train(True) and train(False)
         x, y = self._examples(inputs, targets)
+        self._train_replaced_layers()
         loss = self._step(x, y).item()
         if type(inputs) is not np.ndarray or type(targets) is not np.ndarray:
             self._remember_columns(inputs, targets)

@@ -66,7 +66,9 @@ class GELU(Module):
 
 
 class Softplus(Module):
-    def __init__(self, beta: float = 1.0) -> None:
+    """Exact for any input, so PyTorch's `threshold` for large ones has no effect."""
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         self.beta = float(beta)
 
     def forward(self, x: Array) -> Array:

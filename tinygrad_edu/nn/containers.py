@@ -1,10 +1,11 @@
 """Modules that hold other modules."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from ..arrays import Array
 from .module import Module
+from .parameter import Parameter
 
 
 class Sequential(Module):
@@ -88,5 +89,13 @@ class Function(Module):
 
 
 # Plain lists and dicts do here what these do in PyTorch. The names let one model run on both.
-ModuleList = ParameterList = list
-ModuleDict = ParameterDict = dict
+ModuleList, ModuleDict = list, dict
+
+
+def ParameterList(values: Iterable[Any] = ()) -> list[Parameter]:
+    return [value if isinstance(value, Parameter) else Parameter(value) for value in values]
+
+
+def ParameterDict(parameters: Any = ()) -> dict[str, Parameter]:
+    named = dict(parameters)
+    return dict(zip(named, ParameterList(named.values()), strict=True))

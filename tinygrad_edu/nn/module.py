@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from .. import updates
@@ -12,7 +13,7 @@ from ..graph import value_of
 from ..mode import thread
 from ..tensor import Tensor
 from .checking import float_dtype
-from .parameter import is_parameter, name_after
+from .parameter import adopt, is_parameter
 from .state import KeyReport, load_state
 
 T = TypeVar("T")
@@ -55,7 +56,7 @@ class Module:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if is_parameter(value):
-            name_after(value, name)
+            adopt(value, name)
         elif value is not None and is_parameter(vars(self).get(name)):
             raise TypeError(
                 f"{type(self).__name__}.{name} is a parameter, and the {type(value).__name__} in "
@@ -70,6 +71,11 @@ class Module:
         """Keep a tensor that is not trained, but is converted and (if `persistent`) saved."""
         self._buffers = {**self._buffers, name: persistent}
         setattr(self, name, tensor)
+
+    def add_module(self, name: str, module: Any) -> None:
+        setattr(self, name, module)
+
+    register_parameter = add_module
 
     # What it holds
 
@@ -102,7 +108,7 @@ class Module:
         """Each parameter with its path. A shared one is listed once."""
         found = self._named(is_parameter)
         for path, parameter in found:
-            name_after(parameter, path)
+            adopt(parameter, path)
         return found
 
     def parameters(self) -> list[Tensor]:
@@ -156,8 +162,12 @@ class Module:
                 f"train expected True or False, but found {type(mode).__name__}: it only switches "
                 "dropout and batch statistics on or off, and an optimizer does the training"
             )
-        for module in self.modules():
+        modules = self.modules()
+        for module in modules:
             module.training = mode
+        for module in reversed(modules[1:]):
+            if type(module).train is not Module.train:  # such as a layer that stays in eval mode
+                module.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -181,12 +191,17 @@ class Module:
             parameter.requires_grad = requires_grad
         return self
 
-    def zero_grad(self) -> None:
-        updates.clear_gradients(self.parameters())
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        (updates.clear_gradients if set_to_none else updates.zero_gradients)(self.parameters())
 
     def apply(self, function: Callable[[Module], object]) -> Self:
         """Call `function` on every module, inner ones before those that hold them."""
-        for module in reversed(self.modules()):
+        waiting: list[tuple[str, Module]] = []
+        for path, module in self.named_modules():
+            while waiting and waiting[-1][0] and not path.startswith(f"{waiting[-1][0]}."):
+                function(waiting.pop()[1])
+            waiting.append((path, module))
+        for _, module in reversed(waiting):
             function(module)
         return self
 
@@ -211,6 +226,22 @@ class Module:
             return f"{name}({settings}){note}"
         body = textwrap.indent("\n".join([settings, *lines] if settings else lines), "  ")
         return f"{name}({note}\n{body}\n)"
+
+
+@contextmanager
+def evaluating(*models: Any) -> Iterator[None]:
+    """For a look at modules that must neither move batch statistics nor draw dropout masks."""
+    modules = [
+        module for model in models if isinstance(model, Module) for module in model.modules()
+    ]
+    training = [module for module in modules if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
 
 
 def _found_in(item: Any, path: str, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:

@@ -27,8 +27,10 @@ class _Path(str):
     """A name that a module gave, as opposed to one that the user chose."""
 
 
-def name_after(tensor: Tensor, path: str) -> None:
-    """Call a tensor by its place in the largest module that has listed it."""
+def adopt(tensor: Tensor, path: str) -> None:
+    """Call a parameter by its place in the largest module that has listed it."""
+    if type(tensor) is Tensor:
+        tensor.__class__ = Parameter  # or freezing it would take it out of the model
     name = tensor.name
     if name is None or (isinstance(name, _Path) and not name.endswith(f".{path}")):
         tensor.name = _Path(path)

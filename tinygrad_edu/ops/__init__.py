@@ -37,8 +37,6 @@ from .shapes import (
     stack, swapaxes, transpose, vstack,
 )  # fmt: skip
 
-seal_built_ins()
-
 __all__ = [
     "abs", "add", "all", "any", "arctan", "argmax", "argmin", "array_split", "astype",
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "broadcast_to", "clip",
@@ -53,3 +51,5 @@ __all__ = [
     "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile",
     "trace", "transpose", "var", "vdot", "vstack", "where",
 ]  # fmt: skip
+
+seal_built_ins(__all__)

@@ -8,11 +8,11 @@ from collections import Counter
 from typing import Any
 
 from ..arrays import Array, Shape
-from ..graph import Op, arraylike, value_of
+from ..graph import Op, value_of
 from ..registry import register_op
 from .indexing import diagonal
 from .reductions import sum
-from .shapes import squeeze, transpose
+from .shapes import arraylikes, squeeze, transpose
 
 
 @functools.lru_cache(maxsize=256)
@@ -67,7 +67,7 @@ def einsum(subscripts: str, *operands: Array, optimize: Any = True) -> Array:
     """NumPy's `einsum`. The cheapest pair of operands is always contracted first."""
     if not isinstance(subscripts, str):
         raise TypeError(f"einsum expected subscripts such as 'ij,jk->ik', found {subscripts!r:.60}")
-    arrays = [arraylike(operand) for operand in operands]
+    arrays = arraylikes(*operands)
     inputs, output, sizes = _parse(subscripts, tuple(array.shape for array in arrays))
     terms = [_distinct(*term, sizes) for term in zip(inputs, arrays, strict=True)]
     while len(terms) > 1:

@@ -126,7 +126,8 @@ def split(x: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -> 
 
 
 def take(x: Array, indices: Array, axis: int | None = None) -> Array:
-    x, indices = ravel(x) if axis is None else at_least(x, 1), value_of(indices)
+    x, indices = at_least(x, 1), value_of(indices)
+    x = ravel(x) if axis is None and x.ndim > 1 else x
     if indices.dtype.kind == "b" or not indices.size:  # these too are positions, not a mask
         indices = indices.astype(np.intp)
     return getitem(x, index=along(axis, x.ndim, indices) if axis else indices)

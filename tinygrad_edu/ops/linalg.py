@@ -12,7 +12,7 @@ from ..registry import register_op
 from .arithmetic import multiply
 from .indexing import diagonal
 from .reductions import sum
-from .shapes import axes_of, ravel, reshape, transpose
+from .shapes import arraylikes, axes_of, ravel, reshape, transpose
 from .shortcuts import plus_row, product, rows
 
 
@@ -59,7 +59,7 @@ def linear(x: Array, weight: Array, bias: Array = None) -> Array:
 
 
 def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
-    a, b = arraylike(a), arraylike(b)
+    a, b = arraylikes(a, b)
     left, right = axes if isinstance(axes, list | tuple) else (range(-axes, 0), range(axes))
     left, right = axes_of(a, left), axes_of(b, right)
     shared = [a.shape[axis] for axis in left]
@@ -95,7 +95,7 @@ def dot(a: Array, b: Array) -> Array:
 
 
 def vdot(a: Array, b: Array) -> Array:
-    return matmul(ravel(a), ravel(b))
+    return matmul(*map(ravel, arraylikes(a, b)))
 
 
 def inner(a: Array, b: Array) -> Array:
@@ -106,7 +106,7 @@ def inner(a: Array, b: Array) -> Array:
 
 
 def outer(a: Array, b: Array) -> Array:
-    a, b = arraylike(a), arraylike(b)
+    a, b = arraylikes(a, b)
     return matmul(_shaped(a, (a.size, 1)), _shaped(b, (1, b.size)))
 
 
@@ -124,7 +124,7 @@ _solve: Op = register_op(
 
 def solve(a: Array, b: Array) -> Array:
     """The x for which `a @ x` equals `b`."""
-    a, b = arraylike(a), arraylike(b)
+    a, b = arraylikes(a, b)
     vector = b.ndim == 1
     if a.ndim < 2 or not b.ndim or not a.shape[-2] == a.shape[-1] == b.shape[0 if vector else -2]:
         raise np.linalg.LinAlgError(

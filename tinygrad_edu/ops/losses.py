@@ -104,7 +104,8 @@ def binary_cross_entropy(
 ) -> Array:
     """The cross-entropy between probabilities and targets from 0 to 1."""
     p, target = _paired("binary_cross_entropy", input, target, reduction)
-    if (z := _logits_behind(p)) is not None:  # exact even where the sigmoid rounded to 0 or 1
+    margin = np.finfo(p.dtype).eps ** 0.25  # any nearer to 0 or 1, a sigmoid has lost digits
+    if not is_within(value_of(p), margin, 1 - margin) and (z := _logits_behind(p)) is not None:
         return binary_cross_entropy_with_logits(z, target, weight, reduction)
     _check_probabilities("binary_cross_entropy", target)
     if np.count_nonzero(outside := value_of(p) * value_of(p) > value_of(p)):
@@ -210,7 +211,10 @@ def cross_entropy(
     smooth = (1 - label_smoothing) * target + label_smoothing / classes * counted
     if by_index and reduction == "mean":
         summed = _nll(log_p, smooth * weight, axis=axis, reduction="sum")
-        return summed / reductions.sum(target * weight)
+        share = reductions.sum(target * weight)
+        return summed / (
+            share + (share == 0)
+        )  # with every label ignored, NaN would ruin the weights
     return _nll(log_p, smooth * weight, axis=axis, reduction=reduction)
 
 

@@ -63,7 +63,8 @@ def _sum(x: Array, axis: Axis, keepdims: bool) -> Array:
 
 
 def _mean(x: Array, axis: Axis, keepdims: bool) -> Array:
-    return _sum(x, axis, keepdims) / count(x, axis)
+    floats = x if x.dtype.kind in "fb" else 1.0 * x  # a sum of integers could wrap around
+    return _sum(floats, axis, keepdims) / count(x, axis)
 
 
 def _extreme(ufunc: Any) -> Any:

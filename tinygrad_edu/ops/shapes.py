@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..arrays import Array, Axis, Shape
-from ..graph import arraylike
+from ..graph import Node, arraylike
 from ..registry import register_op
 
 copy = register_op("copy", lambda x: x.copy(), lambda grad, output, x: grad)
@@ -125,9 +125,20 @@ _stack = register_op(
 )
 
 
+def arraylikes(*operands: Array) -> list[Array]:
+    """Each with a shape. Beside a float32 tensor, numbers and lists become float32, as in an op."""
+    arrays = [*map(arraylike, operands)]
+    if not any(isinstance(x, Node) and x._value.dtype == np.float32 for x in operands):
+        return arrays
+    return [
+        array.astype(np.float32) if isinstance(x, float | list | tuple) else array
+        for x, array in zip(operands, arrays, strict=True)
+    ]
+
+
 def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Array:
     if axis is None:
-        return _concatenate(*map(ravel, arrays), axis=0)
+        return _concatenate(*map(ravel, arraylikes(*arrays)), axis=0)
     return _concatenate(*arrays, axis=axis)
 
 
@@ -142,14 +153,14 @@ def at_least(x: Array, ndim: int) -> Array:
 
 
 def hstack(arrays: Iterable[Array]) -> Array:
-    parts = [at_least(part, 1) for part in arrays]
+    parts = [at_least(part, 1) for part in arraylikes(*arrays)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
 
 
 def vstack(arrays: Iterable[Array]) -> Array:
-    return concatenate([at_least(part, 2) for part in arrays])
+    return concatenate([at_least(part, 2) for part in arraylikes(*arrays)])
 
 
 def column_stack(arrays: Iterable[Array]) -> Array:
-    parts = map(arraylike, arrays)
+    parts = arraylikes(*arrays)
     return concatenate([p if p.ndim > 1 else reshape(p, (math.prod(p.shape), 1)) for p in parts], 1)

@@ -1,6 +1,7 @@
 """The update formulas. Those in place (`*=`, `+=`) only ever change moments and temporaries."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -102,6 +103,14 @@ class Adam(Optimizer):
         variants = {"amsgrad": amsgrad, "decoupled_weight_decay": decoupled_weight_decay}
         super().__init__(params, {**settings, **variants, "maximize": maximize})
 
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        if param_group.get("amsgrad") and not self.defaults["amsgrad"]:
+            raise ValueError(
+                "a group asks for amsgrad, but the optimizer keeps no maxima: pass amsgrad=True "
+                "to the optimizer, and set it to False in the other groups"
+            )
+        super().add_param_group(param_group)
+
     def formula(
         self, group: ParamGroup, step: Array, value: Array, grad: Array, *moments: Array
     ) -> Any:
@@ -111,11 +120,11 @@ class Adam(Optimizer):
         mean = _average(moments[0], grad * take1, keep1)
         square = _average(moments[1], _scaled_square(grad, take2), keep2)
         peak = [*moments[2:]]
-        if peak:  # amsgrad
+        if group.amsgrad:
             peak[0] += np.maximum(square - peak[0], 0)
         # The averages start at 0, so early on they are too small by these factors.
         mean_bias, root_bias = 1 - beta1**step, (1 - beta2**step) ** 0.5
-        root = np.sqrt(peak[0] if peak else square)
+        root = np.sqrt(peak[0] if group.amsgrad else square)
         root += _cast(group.eps * root_bias, root.dtype)
         change = mean / root
         change *= _cast(-lr * root_bias / mean_bias, root.dtype)

@@ -9,13 +9,7 @@ from ..arrays import Array
 from ..graph import value_of
 from ..mode import using
 from ..tensor import Tensor
-from ..updates import (
-    clear_gradients,
-    gradient_of,
-    gradients_of,
-    refuse_mixed_gradients,
-    set_gradient,
-)
+from ..updates import clear_gradients, gradients_of, refuse_mixed_gradients, zero_gradients
 from .buckets import Bucket, buckets_for
 from .groups import ParamGroup, checked, listed
 
@@ -81,11 +75,7 @@ class Optimizer:
         self._buckets += buckets_for(group, self.moments)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        if set_to_none:
-            return clear_gradients(self.params)
-        for param in self.params:
-            if gradient_of(param) is not None:
-                set_gradient(param, np.zeros(param.shape, param.dtype))
+        (clear_gradients if set_to_none else zero_gradients)(self.params)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. A `closure` first computes the loss."""

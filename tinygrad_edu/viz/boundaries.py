@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..graph import value_of
 from ..mode import no_grad
-from ..nn import Module
+from ..nn.module import evaluating
 from ..tensor import Tensor
 from .axes import as_typed, color, marker, new_axes
 from .colors import INK
@@ -78,8 +77,7 @@ def _class_scores(
     if hasattr(model, "predict"):
         rows = type(X)(grid, columns=X.columns) if hasattr(X, "iloc") else grid
         if not hasattr(model, "predict_proba"):
-            classes, predicted = np.unique(model.predict(rows), return_inverse=True)
-            return classes.tolist(), np.eye(len(classes))[predicted.ravel()]
+            return _as_scores(model.predict(rows))
         outputs = np.asarray(model.predict_proba(rows))
         known = np.asarray(getattr(model, "classes_", known)).tolist()
         if outputs.shape[1:] == (2,) and threshold is not None:
@@ -88,7 +86,10 @@ def _class_scores(
         outputs = np.asarray(model.query(grid)).T
         threshold = 0.5 if threshold is None and min(known, default=0) != -1 else threshold
     elif callable(model):
-        outputs = _evaluated(model, grid)
+        with evaluating(model), no_grad():
+            outputs = np.asarray(model(Tensor(grid)))
+        if outputs.size == len(grid) and {*np.unique(outputs).tolist()} <= {*known}:
+            return _as_scores(outputs)
     else:
         raise TypeError(
             "plot_decision_boundary expected a model with predict or query, a Module or a "
@@ -102,8 +103,7 @@ def _class_scores(
 
     scores = outputs.reshape(len(grid), -1)
     if scores.shape[1] == 1 and outputs.dtype.kind in "iu":  # the labels themselves
-        classes, predicted = np.unique(scores, return_inverse=True)
-        return classes.tolist(), np.eye(len(classes))[predicted.ravel()]
+        return _as_scores(scores)
     if scores.shape[1] == 1:
         if threshold is None:
             threshold = 0.5 if scores.min() >= 0 and scores.max() <= 1 else 0
@@ -111,15 +111,6 @@ def _class_scores(
     return known if len(known) == scores.shape[1] else [*range(scores.shape[1])], scores
 
 
-def _evaluated(model: Any, grid: Array) -> Array:
-    """The outputs with dropout off and batch statistics fixed. The model is left as it was."""
-    modules = model.modules() if isinstance(model, Module) else []
-    modes = [module.training for module in modules]
-    try:
-        for module in modules:
-            module.training = False
-        with no_grad():
-            return np.asarray(value_of(model(Tensor(grid))))
-    finally:
-        for module, mode in zip(modules, modes, strict=True):
-            module.training = mode
+def _as_scores(labels: Array) -> tuple[list[Any], Array]:
+    classes, predicted = np.unique(labels, return_inverse=True)
+    return classes.tolist(), np.eye(len(classes))[predicted.ravel()]

@@ -28,7 +28,13 @@ class GradientScale:
     def __init__(self, sizes: Iterable[float]) -> None:
         self._sizes = set(sizes)
         decades = [_decade(size) for size in self._sizes if 0 < size < math.inf]
-        self._lowest = min(decades, default=0)
+        # Rounding noise lies far below the rest, and must not squeeze that into one band.
+        ordered = sorted(decades)
+        gaps = [i for i in range(1, len(ordered) // 3 + 1) if ordered[i] - ordered[i - 1] > 8]
+        self._has_outliers, self._lowest = (
+            bool(gaps),
+            min(ordered[max(gaps, default=0) :], default=0),
+        )
         span = max(decades, default=-1) - self._lowest + 1
         self._decades_a_band = max(1, math.ceil(span / len(_STEPS)))
         bands = math.ceil(span / self._decades_a_band)
@@ -42,7 +48,7 @@ class GradientScale:
             return {"color": GREY, "style": "dashed"}
         if not math.isfinite(size):
             return {"color": VERMILION, "style": "dotted", "penwidth": "3"}
-        color, width = self._steps[(_decade(size) - self._lowest) // self._decades_a_band]
+        color, width = self._steps[max(0, _decade(size) - self._lowest) // self._decades_a_band]
         return {"color": color, "penwidth": str(width)}
 
     def legend(self) -> list[tuple[dict[str, str], str]]:
@@ -50,7 +56,8 @@ class GradientScale:
         entries = [(self.style(0), "zero")] * (0 in self._sizes)
         for band, (color, width) in enumerate(self._steps):
             low = self._lowest + band * self._decades_a_band
-            meaning = f"{_power(low)} to {_power(low + self._decades_a_band)}"
+            start = "up" if self._has_outliers and not band else _power(low)
+            meaning = f"{start} to {_power(low + self._decades_a_band)}"
             entries.append(({"color": color, "penwidth": str(width)}, meaning))
         if not all(map(math.isfinite, self._sizes)):
             entries.append((self.style(math.nan), "nan or inf"))
