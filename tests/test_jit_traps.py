@@ -270,12 +270,27 @@ def test_state_that_the_code_does_not_name(jit, case):
     assert compiled(np.ones(1))[0] == 2
 
 
-def test_a_counter_named_like_a_method_does_not_stop_replays(jit):
-    t = Training(jit)
-    trainer = types.SimpleNamespace(t=t, step=0)
-    update = jit(lambda x, y: trainer.t.plain(x, y))
+def test_what_a_trainer_keeps_for_itself_does_not_stop_replays(jit):
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    class Trainer:
+        defaults = Settings(unused=1)
+
+        def __init__(self):
+            self.t, self.step, self.loss = Training(jit), 0, None
+            self.batches = iter(self.t.batch, None)
+            self.options = types.SimpleNamespace(**{"lambda": 0.5})
+            self.frame = pd.DataFrame({"weight": [2.0], "note": ["text"]})
+
+        def update(self, x, y):
+            scale = getattr(self.options, "lambda", 1.0) * self.frame["weight"].sum()
+            return {"loss": scale * self.t.plain(x, y)}
+
+    trainer = Trainer()
+    update = jit(trainer.update)
     for _ in range(5):
-        update(*t.batch())
+        trainer.loss = update(*next(trainer.batches))["loss"].item()
         trainer.step += 1
     assert replays(update) == 3
 
@@ -475,6 +490,29 @@ def test_a_zero_gradient_stays_zero(jit):
         for x in [[4.0, 1.0]] * 3 + [[-1.0, 4.0], [4.0, -2.0], [0.0, 4.0], [4.0, 4.0]]:
             assert slope(np.array(x)).tolist() == [0.5 / v**0.5 if v > 0 else 0 for v in x]
     assert replays(slope) == 3
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda w, x: tg.sqrt(w)[1:].sum(),
+        lambda w, x: tg.sqrt(tg.relu(w * x)).sum(),
+        lambda w, x: (tg.log(w * x) @ np.ones((3, 3))).sum(),
+    ],
+    ids=["constant zero", "computed zero", "NaN"],
+)
+def test_infinite_slopes_give_what_they_give_without_jit(jit, loss):
+    w = Tensor([0.0, 1.0, 4.0], requires_grad=True)
+
+    def gradient(x):
+        w.grad = None
+        loss(w, x).backward()
+        return w.grad * 1
+
+    compiled = jit(gradient)
+    with np.errstate(all="ignore"):
+        for x in np.array([[1.0, 2, 3], [2, 1, 1], [1, 3, 1], [1, np.nan, 1], [2, 2, 2]]):
+            assert_close(compiled(x), gradient(x))
 
 
 @pytest.mark.parametrize("kind", [np.array, list, pd.Series])

@@ -44,7 +44,8 @@ def keeping_zeros(run_rules: Callable[[Array], Any], grad: Array, node: Node) ->
         carrier = _cut_off(grad, (grad._value == 0) & ~np.isfinite(node.saved[0]))
     else:
         carrier = node.constant(grad)
-    from_gradient = {id(carrier._value): carrier._value}
+    start = value_of(carrier)
+    from_gradient = {id(start): start}
 
     def evaluate(op: Op, values: list[Array], options: dict[str, Any]) -> Array:
         output = op.forward(*values, **options)
@@ -78,7 +79,7 @@ def _cut_off(grad: Array, rescued: Array) -> Array:
 def _product_with_zeros(
     op: Op, values: list[Array], options: dict[str, Any], side: int, output: Array
 ) -> Array:
-    grad, factor = values[side], np.asarray(values[1 - side])
+    grad, factor = values[side], value_of(values[1 - side])
     if op is multiply and factor.dtype == bool:
         return np.where(factor, output, 0)  # a mask selects: what it leaves out is gone
 

@@ -8,7 +8,9 @@ import collections
 import contextlib
 import dis
 import functools
+import inspect
 import io
+import keyword
 import random
 import sys
 import types
@@ -20,13 +22,12 @@ import numpy as np
 from ..graph import Node
 from ..optim.groups import ParamGroup
 from ..optim.optimizer import Optimizer
-from .errors import OURS, Line, refusal, user_line
+from .errors import Line, refusal, user_line
 from .sameness import PLAIN, same, unchanged
 from .source import Namespace
-from .witness import Witness, is_library, names_in, words_in
+from .vocabulary import Vocabulary, classes_of, names_in
+from .witness import Witness, is_library
 
-_OURS_WITH_STATE = tuple(f"{OURS}.{part}" for part in ("nn", "optim", "models", "estimators"))
-_READS_ANY_ATTRIBUTE = {"vars", "__dict__", "getattr", "hasattr", "asdict", "astuple"}
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _ABOUT_CHANCE = {word for kind in _GENERATORS for word in dir(kind)} | {"ranf", "sample"}
 _MAY_BE_REBUILT = (int, float, str, np.generic, tuple, slice)
@@ -44,14 +45,8 @@ class PythonState:
         self.generators: list[Any] = []
         self.iterator: str | None = None
         self.captured_bytes = 0
-        homes = {code: str(scope.get("__name__")) for code, scope in self.ran.items()}
-        self.users_code = [code for code in homes if not is_library(homes[code])]
-        self.words = words_in(self.users_code)
-        self.data_words = {
-            word for c in self.users_code for word in words_in([c]) - names_in(c).only_called
-        }
-        self.our_words = words_in([c for c in homes if homes[c].startswith(_OURS_WITH_STATE)])
-        self.foreign_words = words_in([c for c in homes if not homes[c].startswith(OURS)])
+        self.words = Vocabulary(self.ran)
+        self.users_code = self.words.users_code
         self._seen: dict[int, Any] = {}
         self._waiting = collections.deque((root, "an argument") for root in roots)
         for code in self.users_code:
@@ -99,7 +94,7 @@ class PythonState:
             self.checks[f"{self.names.name(unchanged(thing))}({it})"] = name
             self.captured_bytes += np.asarray(thing).nbytes
         else:
-            is_log_file = isinstance(thing, io.IOBase) and "next" not in self.words
+            is_log_file = isinstance(thing, io.IOBase) and "next" not in self.words.users
             if isinstance(thing, Iterator) and not is_log_file:
                 self.iterator = name
             self._look_inside_object(thing)
@@ -135,50 +130,41 @@ class PythonState:
 
     def _look_inside_object(self, thing: Any) -> None:
         it, own = self.names.name(thing), getattr(thing, "__dict__", {})
-        kinds = (thing if isinstance(thing, type) else type(thing)).__mro__[:-1]
-        homes = [str(kind.__module__) for kind in kinds]
-        our_words = self.our_words if any(home.startswith(OURS) for home in homes) else set()
-        reads_any = self._may_read_any_attribute(homes)
+        reads_all = self.words.may_read_all_of(thing)
 
         def is_read(name: str, item: Any) -> bool:
-            is_named = name in (self.words if callable(item) else self.data_words)
-            return is_named or name in our_words or (reads_any and not name.startswith("__"))
+            may_be = reads_all and not name.startswith("__") and not isinstance(item, Iterator)
+            return may_be or self.words.names(thing, name, item)
 
         found = {name: item for name, item in own.items() if is_read(name, item)}
-        if reads_any and hasattr(thing, "__dict__"):
+        if self.words.may_miss_one_of(thing) and hasattr(thing, "__dict__"):
             self.checks[f"len({it}.__dict__) == {len(own)}"] = "its attributes"
-        for kind in kinds:
+        for kind in classes_of(thing):
             for name, item in vars(kind).items():
                 if isinstance(item, types.FunctionType | staticmethod | classmethod | property):
                     self._look_at_method(thing, name, item)
-                elif hasattr(item, "__wrapped__"):
-                    self._waiting.append((item.__wrapped__, name))
+                elif callable(item) and (inner := inspect.getattr_static(item, "__wrapped__", 0)):
+                    self._waiting.append((inner, name))
                 elif name not in own and not name.startswith("__") and is_read(name, item):
                     if isinstance(item, types.MemberDescriptorType) and hasattr(thing, name):
                         found.setdefault(name, getattr(thing, name))
-                    elif not hasattr(item, "__get__"):
+                    elif not hasattr(type(item), "__get__"):
                         found.setdefault(name, item)
         for name, item in own.items():
             if name in _LEADS_TO_CODE:
                 self._waiting.append((item, name))
-            elif "__dict__" in our_words and (isinstance(item, Node) or callable(item)):
-                found[name] = item  # the code goes through all attributes, as `parameters()` does
+            elif (isinstance(item, Node) or callable(item)) and self.words.goes_through(thing):
+                found[name] = item
         if isinstance(thing, Optimizer | ParamGroup):
             self.tensors += found.pop("params", [])  # these only change with the list of groups
         if isinstance(thing, Optimizer) and "_buckets" in found:  # and so do the buckets' insides
             self._seen[id(thing._buckets)] = thing._buckets
             found["param_groups"] = thing.param_groups
         for name, item in found.items():
-            if not (isinstance(thing, type) and hasattr(item, "__get__")):
-                place = f"{it}.{name}" if name.isidentifier() else f"getattr({it}, {name!r})"
+            if not (isinstance(thing, type) and hasattr(type(item), "__get__")):
+                is_plain = name.isidentifier() and not keyword.iskeyword(name)
+                place = f"{it}.{name}" if is_plain else f"getattr({it}, {name!r})"
                 self._require(place, item, name)
-
-    def _may_read_any_attribute(self, homes: list[str]) -> bool:
-        """For an object whose classes come from these modules, names in the code may not tell."""
-        if any(home == "collections" or home.startswith("scipy.sparse") for home in homes):
-            return True  # library code looks inside
-        is_users = any(not is_library(home) or home in ("types", "argparse") for home in homes)
-        return is_users and not self.words.isdisjoint(_READS_ANY_ATTRIBUTE)
 
     def _look_at_method(self, thing: Any, name: str, method: Any) -> None:
         function: Any = getattr(method, "__func__", getattr(method, "fget", method))
@@ -194,7 +180,7 @@ class PythonState:
     # A function that changes Python state would stop doing so in a replay.
 
     def random_states(self) -> list[Any]:
-        may_draw = any(map(_is_about_chance, self.foreign_words))  # if not, another thread did
+        may_draw = any(map(_is_about_chance, self.words.foreign))  # if not, another thread did
         shared = [np.random.get_state(legacy=False), random.getstate()] if may_draw else []
         return [_frozen(state) for state in [*shared, *map(_state_of, self.generators)]]
 

@@ -1,5 +1,6 @@
 """Whether a Python value is still what a recording saw."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -22,20 +23,18 @@ def same(first: Any, second: Any) -> bool:
 
 def unchanged(data: Any) -> Callable[[Any], bool]:
     """A test for whether an array or a data frame still holds what `data` holds now."""
-    array = np.asarray(data)
-    shape, dtype, content = array.shape, array.dtype, bytearray(array.tobytes())
-    labels, mask = getattr(data, "axes", []), np.array(getattr(data, "_mask", False))
-    is_bare = type(data) is np.ndarray
+    if hasattr(data, "equals"):  # a data frame, whose labels count too
+        kept = copy.deepcopy(data)
+        return lambda data: bool(kept.equals(data))
+    array, mask = np.asarray(data), np.array(getattr(data, "_mask", False))
+    shape, dtype = array.shape, array.dtype
+    content, is_bare = bytearray(array.tobytes()), type(data) is np.ndarray
 
     def test(data: Any) -> bool:
         array = np.asarray(data)
-        is_flat = array.flags.c_contiguous and dtype.kind in "fiub"
+        is_flat = array.flags.c_contiguous and array.dtype.kind in "fiub"
         now: Any = array.data if is_flat else array.tobytes()
-        if content != now or array.shape != shape or array.dtype != dtype:
-            return False
-        return is_bare or (
-            all(old.equals(new) for old, new in zip(labels, getattr(data, "axes", []), strict=True))
-            and np.array_equal(mask, getattr(data, "_mask", False))
-        )
+        is_equal = content == now and (array.shape, array.dtype) == (shape, dtype)
+        return is_equal and (is_bare or np.array_equal(mask, getattr(data, "_mask", False)))
 
     return test

@@ -1,15 +1,14 @@
-"""Which code ran while a function was recorded, and which names that code uses."""
+"""Which code ran while a function was recorded."""
 
 import contextlib
-import dis
 import functools
 import gc
 import random
 import sys
 import threading
 import types
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from .errors import OURS, Line, package_of
 
@@ -64,31 +63,3 @@ def _line_under(frame: types.FrameType) -> Line:
 
 def is_library(module: Any) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES or str(module).startswith("namedtuple_")
-
-
-def words_in(codes: Iterable[types.CodeType]) -> set[str]:
-    """Every name and piece of text, whatever its use."""
-    texts = {text for code in codes for text in code.co_consts if type(text) is str}
-    return texts.union(*(code.co_names for code in codes))
-
-
-class Names(NamedTuple):
-    globals: set[str]
-    imports: set[str]
-    only_called: set[str]  # as in `optimizer.step()`, which is no use of a number `self.step`
-
-
-@functools.lru_cache(maxsize=1024)
-def names_in(code: types.CodeType) -> Names:
-    found = Names(set(), set(), set())
-    other: set[str] = set()
-    for step in dis.get_instructions(code):
-        is_method = step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr  # 3.11, and later
-        if step.opname.endswith("_GLOBAL"):
-            found.globals.add(step.argval)
-        elif step.opname == "IMPORT_NAME":
-            found.imports.add(step.argval)
-        elif type(step.argval) is str:
-            (found.only_called if is_method else other).add(step.argval)
-    found.only_called.difference_update(other)
-    return found
