@@ -90,8 +90,10 @@ def names_in(code: types.CodeType) -> Names:
         step.argval
         for step in steps
         if step.opname != "LOAD_METHOD" and "NULL|self" not in step.argrepr  # in 3.11, and later
-        if type(step.argval) is str and (step.opname != "LOAD_CONST" or lookups)
+        if type(step.argval) is str and step.opname != "LOAD_CONST"
     }
+    if not computes_a_name:
+        data |= {steps[spelled.index("LOAD_CONST", i)].argval for i in lookups}
     return Names(
         {step.argval for step in steps if step.opname.endswith("_GLOBAL")},
         {step.argval for step in steps if step.opname == "IMPORT_NAME"},
