@@ -89,8 +89,8 @@ def names_in(code: types.CodeType) -> Names:
     data = {
         step.argval
         for step in steps
-        if step.opname != "LOAD_METHOD" and "NULL|self" not in step.argrepr  # in 3.11, and later
-        if type(step.argval) is str and step.opname != "LOAD_CONST"
+        if step.opname.endswith(("_ATTR", "IMPORT_FROM"))
+        if "NULL|self" not in step.argrepr  # how Python 3.12 marks a method
     }
     if not computes_a_name:
         data |= {steps[spelled.index("LOAD_CONST", i)].argval for i in lookups}
