@@ -52,7 +52,8 @@ def memory(options):
 def tutorial_models(options):
     figures = _race(tutorials.CASES, tutorials.CONTENDERS, options, Effort(7, checked_calls=2))
     if not options.only:
-        figures |= tutorials.cold_fit(options.rounds or 5)
+        for iterations in (2000, 500_000):
+            figures |= tutorials.cold_fit(tutorials.Fit(iterations), options.rounds or 5)
     return table("The tutorial models (µs)", figures, [Ratio("ours", ["numpy"])])
 
 

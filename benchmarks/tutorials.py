@@ -1,6 +1,8 @@
 """The two tutorial models beside hand-written NumPy, which makes the calls that a tutorial does."""
 
+import os
 import statistics
+import tempfile
 import time
 from dataclasses import dataclass
 
@@ -48,11 +50,18 @@ class Fit:
 @dataclass(frozen=True)
 class Train:
     widths: tuple[int, int, int]
+    earlier_calls: int = 0
     tolerance = 1e-9
 
     @property
     def name(self):
-        return f"NeuralNetwork.train, {'-'.join(map(str, self.widths))}, one sample"
+        when = f"after {self.earlier_calls:,} calls" if self.earlier_calls else "early on"
+        return f"NeuralNetwork.train, {'-'.join(map(str, self.widths))}, {when}"
+
+    def job(self, train, summary):
+        job = repeated(train, *self.data()[:2], summary=summary)
+        job(1 + self.earlier_calls)
+        return job
 
     def data(self):
         rng, (inputs, hidden, outputs) = np.random.default_rng(0), self.widths
@@ -62,14 +71,14 @@ class Train:
     def ours(self):
         import tinygrad_edu as tg
 
-        x, y, first, second = self.data()
+        x, _, first, second = self.data()
         network = tg.models.NeuralNetwork(*self.widths, RATE, tg.sigmoid)
         network.hidden.weight.assign(first)
         network.output.weight.assign(second)
-        return repeated(network.train, x, y, summary=lambda _: float(network.query(x).sum()))
+        return self.job(network.train, lambda _: float(network.query(x).sum()))
 
     def by_hand(self):
-        x, y, first, second = self.data()
+        x, _, first, second = self.data()
 
         def train(inputs, targets):
             inputs, targets = np.array(inputs, ndmin=2), np.array(targets, ndmin=2)
@@ -83,7 +92,7 @@ class Train:
         def summed_outputs(_):
             return _logistic(second @ _logistic(first @ x)).sum()
 
-        return repeated(train, x, y, summary=summed_outputs)
+        return self.job(train, summed_outputs)
 
 
 def _logistic(z):
@@ -98,13 +107,14 @@ def by_hand(case):
     return [case.by_hand()]
 
 
-CASES = [Fit(2000), Fit(20_000), Train((3, 3, 3)), Train((784, 100, 10))]
+CASES = [Fit(2000), Train((3, 3, 3)), Train((784, 100, 10))]
+CASES += [Train((3, 3, 3), 60_000), Train((784, 100, 10), 20_000)]
 CONTENDERS = {"ours": ours, "numpy": by_hand}
 
 
-def cold_fit(rounds):
-    """The first fit in a new process, once the imports are done."""
-    case, times = Fit(2000), {name: [] for name in CONTENDERS}
+def cold_fit(case, rounds):
+    """The first fit in a new process, once the imports are done, with no compiled code on disk."""
+    times = {name: [] for name in CONTENDERS}
     for _ in range(rounds):
         for name, contender in CONTENDERS.items():
             with worker() as fresh:
@@ -114,6 +124,7 @@ def cold_fit(rounds):
 
 def _first_call(contender, case):
     [job] = contender(case)
-    start = time.perf_counter()
-    job(1)
-    return time.perf_counter() - start
+    with tempfile.TemporaryDirectory() as os.environ["TINYGRAD_EDU_CACHE"]:
+        start = time.perf_counter()
+        job(1)
+        return time.perf_counter() - start

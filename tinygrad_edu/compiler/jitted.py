@@ -116,10 +116,11 @@ class Jitted:
         twins = [v for v in earlier if v.behaviour == variant.behaviour]
         self._unconfirmed = [v for v in self._unconfirmed if v not in twins]
         self._is_futile = variant.is_futile
+        is_ours = not (self._must_compile or variant.state.users_code)  # and has no side effects
         if not variant.is_futile and not any(
             v in self._variants and v.tensor_conditions == variant.tensor_conditions for v in twins
         ):
-            _put_first(variant, self._variants if twins else self._unconfirmed)
+            _put_first(variant, self._variants if twins or is_ours else self._unconfirmed)
         result = variant.interface.result(trace.arrays, trace.given)
         trace.release()
         return result
@@ -245,6 +246,9 @@ class JittedIfPossible(Jitted):
     _must_compile = False
 
     def _record(self, args: Any, kwargs: Any) -> Any:
+        if not self._plain_calls:  # the first step differs from the rest: it finds no gradients
+            self._plain_calls += 1
+            return self.__wrapped__(*args, **kwargs)
         with contextlib.suppress(TraceError):  # if the call was cut short, it has been undone
             return super()._record(args, kwargs)
         self._is_futile = True

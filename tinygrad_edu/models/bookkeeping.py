@@ -187,13 +187,16 @@ class NetworkBase(Model):
                 self.optimizer.add_param_group({"params": new, "lr": self.optimizer.lr})
             self._layer_ids = current
 
-    def _remember_columns(self, data: Any, targets: Any) -> None:
+    def _as_arrays(self, data: Any, targets: Any) -> tuple[Array, Array]:
+        """`_examples`, which also remembers the column names of the first data frames."""
+        examples = self._examples(data, targets)
         if self.columns is None and (names := inputs.column_names(data, self.hidden.in_features)):
             self.columns = names
         if self.target_columns is None and (
             names := inputs.column_names(targets, self.output.out_features)
         ):
             self.target_columns = names
+        return examples
 
     def _schema(self) -> dict[str, Any]:
         return {**super()._schema(), "target_columns": self.target_columns}

@@ -58,15 +58,15 @@ class Monitor:
         self.calls = self.dead_samples = 0
         self.next_look = 1
 
-    def check(self, network: Any, loss: float, x: Array, y: Array) -> None:
-        if not loss < RUNAWAY and not loss < RUNAWAY * np.vdot(y, y):
+    def check(self, network: Any, loss: float, inputs: Array, targets: Array) -> None:
+        if not loss < RUNAWAY and not loss < RUNAWAY * np.square(targets, dtype=float).sum():
             raise DivergenceError(
                 f"training diverged, and the loss is {loss:.3g} at step {self.calls + 1}: start "
                 f"a new network, and {_advice(network.learning_rate)}"
             )
         self.calls += 1
         if self.calls >= self.next_look:
-            self._look(network, x, y)
+            self._look(network, *network._examples(inputs, targets))
 
     def _look(self, network: Any, x: Array, y: Array) -> None:
         was_known = self.dead_samples >= DEAD_SAMPLES

@@ -48,12 +48,9 @@ def table(name: str, data: Any, width: int | None, dtype: Any, columns: Columns 
         array = _numbers(name, data, dtype)
         if columns is not None:
             array = _reordered(name, array, column_names(data, width), columns)
-    # `train` comes here each step, and a sum of squares is the quickest way to notice a NaN.
-    if array.shape == (width,) and math.isfinite(array.dot(array)):
-        return array[None]
     if array.ndim != 2 or array.shape[1] != width:
         array = _as_rows(name, array, width)
-    if not math.isfinite(np.vdot(array, array)):
+    if not np.vdot(array, array) < math.inf:  # the quickest way to notice a NaN, in each `train`
         _refuse_non_finite(name, array)
     return array
 

@@ -8,6 +8,7 @@ import numpy as np
 from .. import nn, ops, optim
 from ..arrays import Array
 from ..compiler import JittedIfPossible
+from ..graph import value_of
 from ..nn.module import evaluating
 from ..tensor import Tensor
 from . import health, inputs, start
@@ -73,23 +74,22 @@ class NeuralNetwork(NetworkBase):
         return loss
 
     @JittedIfPossible
-    def _step(self, x: Array, y: Array) -> Tensor:
+    def _step(self, inputs: Array, targets: Array) -> Array:
+        loss = self._loss(*self._examples(inputs, targets))
         self.optimizer.zero_grad()
-        loss = self._loss(x, y)
         loss.backward()
         self.optimizer.step()
-        return loss
+        return value_of(loss)
 
     def train(self, inputs: Any = True, targets: Any = None) -> Any:
         """Take one step on a sample, or on a batch of rows. Returns the loss before the step."""
-        if targets is None and isinstance(inputs, bool):
-            return super().train(inputs)  # every Module's train(True) and train(False)
-        x, y = self._examples(inputs, targets)
-        self._train_replaced_layers()
-        loss = self._step(x, y).item()
         if type(inputs) is not np.ndarray or type(targets) is not np.ndarray:
-            self._remember_columns(inputs, targets)
-        self._monitor.check(self, loss, x, y)
+            if targets is None and isinstance(inputs, bool):
+                return super().train(inputs)  # every Module's train(True) and train(False)
+            inputs, targets = self._as_arrays(inputs, targets)
+        self._train_replaced_layers()
+        loss = float(self._step(inputs, targets))
+        self._monitor.check(self, loss, inputs, targets)
         return loss
 
     def loss(self, inputs: Any, targets: Any) -> Tensor:

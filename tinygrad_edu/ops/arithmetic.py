@@ -43,7 +43,7 @@ def _power(x: Array, y: Array) -> Array:
 
 def _power_base_rule(grad: Array, output: Array, x: Array, y: Array) -> Array:
     if type(y) in PYTHON_NUMBERS:
-        return grad * y * (x if y == 2 else power(x, y - 1)) if y != 0 else grad * 0
+        return grad * y * (x if y == 2 else _power(x, y - 1)) if y != 0 else grad * 0
     # x**0 is constant, so at x = 0 its slope is 0 * 1, not 0 * (1 / 0).
     return grad * y * (x + ((x == 0) & (y == 0))) ** (y - 1.0)
 

@@ -29,6 +29,8 @@ def select(condition: Array, x: Array, y: Array) -> Array:
 
 def floored(x: Array, low: float) -> Array:
     """`np.maximum(x, low)`, which is vectorised for two arrays but not for a number."""
+    if type(x) is np.float64:
+        return np.float64(low) if x <= low else x
     return x.clip(low, math.inf) if _clips_quicker(x) else np.maximum(x, low)
 
 
