@@ -81,6 +81,18 @@ def test_products_with_a_vector(backend, shape):
     check(functions, lambda rng: [[rng.uniform(-1, 1, s) for s in shapes]] * 2, backend)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_activations_on_long_arrays(backend):
+    functions = [tg.relu, tg.elu, tg.gelu, tg.sigmoid, tg.softplus, tg.leaky_relu]
+    check(functions, lambda rng: [[rng.normal(size=(70, 70))]] * 6, backend, np.float32)
+
+
+def test_an_op_that_updates_its_own_temporaries_in_place_still_fuses():
+    compiled = tg.jit(tg.gelu, backend="native")
+    compiled(np.ones(5000, np.float32))
+    assert "NumPy runs" not in compiled.source()
+
+
 def test_a_users_op_fuses_into_the_loop():
     bump = tg.register_op(
         "bump", lambda x: np.exp(-x * x), lambda grad, output, x: -2 * grad * x * output

@@ -15,6 +15,7 @@ class Recorder:
         self.program = Program()
         self.open = True
         self.in_op = False  # inside an op's forward, which can always be called as it is instead
+        self.operands: list[Array] = []  # of that op, which must then be as they were
         self.refused: TraceError | None = None
         self.before_guard: Callable[[Value], None] = lambda step: None
 

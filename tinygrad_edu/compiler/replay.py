@@ -12,6 +12,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..ops.shortcuts import largest, product, total
+from ..ops.vectorized import VERY_LONG, select
 from . import program as primitives
 from .interface import MISS, Interface, read
 from .program import VIEWS, Call, Program, Slot, Value, base_of, guard
@@ -24,6 +25,7 @@ _OPERATORS = {
     np.less: "{} < {}", np.less_equal: "{} <= {}", np.greater: "{} > {}",
     np.greater_equal: "{} >= {}",
 }  # fmt: skip
+_BOUNDS = {np.maximum: "{0}, {1}", np.minimum: "-{1}, {0}"}  # as arguments of `clip`
 _METHODS = {
     primitives.cast: "{}.astype({})",
     primitives.copy: "{}.copy()",
@@ -207,6 +209,11 @@ class _Writer:
             if not is_plain or a.dtype != b.dtype or step.order:
                 return f"{self.bind(product, 'product')}({', '.join(args)})"
             return f"{args[0]}.dot({', '.join([args[1], *self._out(step)])})"
+        if function is np.where:
+            function = select
+        elif function in _BOUNDS and step.size > VERY_LONG and _is_bounded_by_a_number(step):
+            bounds = _BOUNDS[function].format(args[1], self.bind(math.inf, "inf"))
+            return f"{args[0]}.clip({', '.join([bounds, *self._out(step)])})"
         if function is np.vdot and step.dtype.kind == "f":
             return "{}.dot({})".format(*map(self._flat, step.args))
         if isinstance(function, np.ufunc):
@@ -246,6 +253,14 @@ class _Writer:
         if ufunc is np.maximum and keepdims:
             return f"{self.bind(largest, 'largest')}({name}, {axis})"
         return f"{self.bind(ufunc, ufunc.__name__)}.reduce({name}, {axis}, None, None, {keepdims})"
+
+
+def _is_bounded_by_a_number(step: Value) -> bool:
+    return (
+        step.dtype.kind == "f"
+        and type(step.args[1]) in (int, float)
+        and step.args[0].dtype == step.dtype
+    )
 
 
 def _identifier(function: Any) -> str:

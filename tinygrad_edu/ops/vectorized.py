@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import PYTHON_NUMBERS, Array
 
 _LONG = 1024
-_VERY_LONG = 4096
+VERY_LONG = 4096
 
 
 def select(condition: Array, x: Array, y: Array) -> Array:
@@ -47,7 +47,7 @@ def clipped(x: Array, low: Array, high: Array) -> Array:
 
 
 def _clips_quicker(x: Array) -> bool:
-    return type(x) is np.ndarray and x.size > _VERY_LONG and x.dtype.kind == "f"
+    return type(x) is np.ndarray and x.size > VERY_LONG and x.dtype.kind == "f"
 
 
 # NumPy vectorises exp, log and tanh in float32 only. What follows is as exact as they are, to
