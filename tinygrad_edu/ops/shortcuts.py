@@ -31,8 +31,8 @@ def product(a: Array, b: Array) -> Array:
 
 def _outer(column: Array, row: Array) -> Array:
     """A product over an axis of length 1, such as a weight's gradient from a single sample."""
-    if row.size == 1 or column.size == 1:
-        return column @ row  # `dot` takes a single 0 to mean that the other side's NaN is no matter
+    if row.size == 1 or column.size == 1:  # `dot` would take NaN times a single 0 for 0
+        return column * row if column.shape[1:] == (1,) and row.ndim == 2 else column @ row
     if row.nbytes < 4096 or len(column) < 32 or column.shape[1:] != (1,):
         return column.dot(row)
     with np.errstate():  # on leaving, it restores the buffer size too
