@@ -1,5 +1,6 @@
 """`grad` and its relatives: to any order, on nested arguments, and inside SciPy's optimizers."""
 
+import collections
 import math
 import runpy
 from collections import namedtuple
@@ -175,3 +176,8 @@ def test_a_conversion_that_loses_part_of_the_derivative_is_refused(f):
 
 def test_item_and_formatting_are_no_hidden_conversions():
     assert tg.grad(lambda x: x * x.item() * len(f"{x:.1f}"))(2.0) == 6
+
+
+def test_a_result_that_hides_its_tensors_is_refused():
+    with pytest.raises(TypeError, match="plain numbers"):
+        tg.jacobian(lambda x: collections.deque([x * 2, x * 3]))(np.ones(1))

@@ -290,3 +290,10 @@ def test_a_layer_in_a_loop_over_samples_is_reported_once():
     nn.init.constant_(model[0].bias, -9)
     loss = sum(nn.cross_entropy(model(row), 0) for row in np.eye(4))
     assert [finding.kind for finding in tg.diagnose(loss)] == ["dead"]
+
+
+def test_two_dead_layers_without_names_are_both_reported():
+    X, V = np.random.default_rng(0).normal(size=(32, 4)), tg.Tensor(np.ones((8, 1)), True)
+    branches = [tg.relu(X @ tg.Tensor(np.full((4, 8), 0.1), True) - 50) @ V for _ in range(2)]
+    findings = tg.diagnose(((sum(branches) - 1) ** 2).mean())
+    assert [finding.kind for finding in findings] == ["dead", "dead"]

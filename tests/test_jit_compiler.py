@@ -1,5 +1,6 @@
 """What the compiler makes of a program, when it turns native, and its disk cache."""
 
+import operator
 import os
 import re
 import subprocess
@@ -152,3 +153,9 @@ def test_the_picture_shows_fused_loops_and_names_as_typed(tmp_path):
     assert compiled.draw(tmp_path / "program.svg").source.count("one loop") == 1
     assert "# a0 is 'x'" in compiled.source()
     assert "&lt;w&gt; &amp; {x}" in (tmp_path / "program.svg").read_text()
+
+
+def test_a_function_without_a_signature_has_a_source_too():
+    compiled = tg.jit(operator.itemgetter(0))
+    compiled(np.ones(2))
+    assert "def replay" in compiled.source()

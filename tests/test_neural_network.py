@@ -183,3 +183,13 @@ def test_only_training_steps_move_an_activations_statistics():
     for _ in range(5):
         network.train(np.eye(3), np.eye(3))
     assert norm.num_batches_tracked.item() == 5
+
+
+def test_a_layer_that_the_users_optimizer_leaves_out_stays_as_it_is():
+    original = small()
+    original.optimizer = tg.optim.SGD(original.output.parameters(), 0.3)
+    for network in (copy.deepcopy(original), original):
+        before = network.wi_h
+        for _ in range(4):
+            network.train([1.0, 0.5, -1.5], [0.01, 0.99])
+        assert (network.wi_h == before).all()

@@ -297,3 +297,8 @@ def test_apply_goes_in_pytorchs_order():
     model, seen = nn.Sequential(nn.Sequential(nn.ReLU(), nn.Tanh()), nn.Identity()), []
     model.apply(seen.append)
     assert seen == [model[0][0], model[0][1], model[0], model[1], model]
+
+
+def test_a_parameter_list_keeps_a_leaf_that_it_is_given():
+    w = tg.Tensor([1.0], True)
+    assert nn.ParameterList([w])[0] is nn.ParameterDict({"w": w})["w"] is w

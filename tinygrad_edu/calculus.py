@@ -40,9 +40,9 @@ class _Recording:
             if has_aux and not (isinstance(self.result, tuple | list) and len(self.result) == 2):
                 raise TypeError("with has_aux=True the function must return (output, extras)")
             self.result, self.aux = self.result if has_aux else (self.result, None)
-        if self.result is None:
-            raise TypeError("the function returned None: is a return missing?")
-        self.outputs = [_as_tensor(leaf) for leaf in leaves(self.result)]
+            if self.result is None:
+                raise TypeError("the function returned None: is a return missing?")
+            self.outputs = [_as_tensor(leaf) for leaf in leaves(self.result)]
         # If the result depends on tracked tensors from outside, someone may differentiate it again.
         self.nested = thread.mode.recording and self._reaches_outside(self.outputs)
 

@@ -1,9 +1,10 @@
 """Turning a tensor into plain numbers drops its graph. Refuse that where it is not meant."""
 
 import dis
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
+from types import CodeType, FrameType
 
 from .mode import thread
 from .numpy_names import NAMES
@@ -33,7 +34,7 @@ def refuse_hidden_conversion(caller: FrameType) -> None:
         raise TypeError(
             f"pandas' @ or dot {_LOSS}: write tg.matmul(frame, w) or frame.to_numpy() @ w"
         )
-    if _is_calling_dot(caller):
+    if "dot" in caller.f_code.co_names and _calls_dot(caller.f_code, caller.f_lasti):
         raise TypeError(f"an array's .dot(t) {_LOSS}: write array @ t or np.dot(array, t)")
     called, frame = None, caller
     while frame.f_back and _module_of(frame).startswith(("numpy.", "scipy.")):
@@ -53,11 +54,10 @@ def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _is_calling_dot(frame: FrameType) -> bool:
-    """The method is written in C and has no frame, so look at the call that `frame` is making."""
-    if "dot" not in frame.f_code.co_names:
-        return False
-    done = [step for step in dis.get_instructions(frame.f_code) if step.offset <= frame.f_lasti]
+@functools.lru_cache(maxsize=256)
+def _calls_dot(code: CodeType, offset: int) -> bool:
+    """The method is written in C and has no frame, so look at the call that its caller makes."""
+    done = [step for step in dis.get_instructions(code) if step.offset <= offset]
     starts = [
         step.positions and (step.positions.lineno, step.positions.col_offset) for step in done
     ]

@@ -44,10 +44,9 @@ def diagnose(output: Tensor) -> list[Finding]:
         gradients, spoiled_by = _sweep(output)
         nodes = history([output])
         activations = list(find_activations(nodes))[::-1]
-        stuck = {finding.message: finding for finding in stuck_units(activations, nodes)}
         return [
             *born_backward(output, gradients, spoiled_by),
-            *stuck.values(),  # once, even if a loop over the samples meets the layer many times
+            *stuck_units(activations, nodes),
             *uneven_gradients(nodes, gradients, {activation.end for activation in activations}),
         ]
 

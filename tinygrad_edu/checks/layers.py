@@ -20,10 +20,14 @@ _FIXES = {
 }
 
 
-def is_weight(node: Tensor) -> bool:
+def underlying(node: Tensor) -> Tensor:
     while name_of(node) in ("reshape", "transpose", "astype"):
         node = node.inputs[0]
-    return node.op is None
+    return node
+
+
+def is_weight(node: Tensor) -> bool:
+    return underlying(node).op is None
 
 
 def is_layer(node: Tensor) -> bool:

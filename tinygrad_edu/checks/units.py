@@ -11,7 +11,7 @@ from ..arrays import Array
 from ..tensor import Tensor
 from .activations import Activation
 from .findings import Finding, Kind
-from .layers import is_layer, is_weight
+from .layers import is_layer, is_weight, underlying
 from .reading import constants_of, located, name_of, sources_of
 
 _DEAD_SLOPE, _SATURATED_SLOPE = 1e-4, 0.01  # as shares of the steepest slope
@@ -38,6 +38,7 @@ def stuck_units(activations: list[Activation], nodes: list[Tensor]) -> Iterator[
         if node in scored or _has_data(node):
             scored.update(inputs)
     has_layers = any(map(is_layer, nodes))
+    reported = set()  # a loop over the samples meets one layer many times
     for activation in activations:
         end, finding = activation.end, None
         if has_layers and is_weight(activation.source):
@@ -50,8 +51,16 @@ def stuck_units(activations: list[Activation], nodes: list[Tensor]) -> Iterator[
                 finding = finding or _dead(activation, is_alone=len(activations) == 1)
             elif not is_prediction:
                 finding = _saturated(activation)
-        if finding:
+        if finding and (key := (finding.message, _layer_of(activation))) not in reported:
+            reported.add(key)
             yield finding
+
+
+def _layer_of(activation: Activation) -> Any:
+    """The weights that feed it, or else the activation's own node."""
+    source = activation.source
+    weights = [underlying(x) for x in sources_of(source) if is_weight(x)] if source.op else []
+    return frozenset(weights) or activation.node
 
 
 def _has_learned(loss: Tensor) -> bool:

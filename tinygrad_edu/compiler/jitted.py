@@ -202,7 +202,10 @@ class Jitted:
 
     def _labels(self, variant: Variant) -> dict[str, str]:
         """The user's own names for the arguments and the tensors."""
-        parameters = inspect.signature(self.__wrapped__).parameters.values()
+        try:
+            parameters = [*inspect.signature(self.__wrapped__).parameters.values()]
+        except ValueError:  # some functions written in C have none
+            parameters = []
         names = {
             f"args[{i}]": p.name for i, p in enumerate(parameters) if p.kind < p.VAR_POSITIONAL
         }

@@ -4,6 +4,8 @@ import itertools
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from operator import is_not
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -141,7 +143,7 @@ class NetworkBase(Model):
     hidden: nn.Linear
     output: nn.Linear
     target_columns: inputs.Columns = None
-    _layer_ids: tuple[int, ...] = ()
+    _known: SimpleNamespace  # in a tuple of its own, a replaced tensor would still be a parameter
 
     @property
     def learning_rate(self) -> float:
@@ -177,15 +179,20 @@ class NetworkBase(Model):
             inputs.refuse_unpaired(("inputs", "targets"), x, y)
         return x, y
 
+    def _note_layers(self) -> None:
+        self._known = SimpleNamespace(tensors=self._layer_tensors())
+
+    def _layer_tensors(self) -> tuple[Any, ...]:
+        return self.hidden.weight, self.hidden.bias, self.output.weight, self.output.bias
+
     def _train_replaced_layers(self) -> None:
         """After `network.output = nn.Linear(...)`, the optimizer still has the old weights."""
-        hidden, output = self.hidden, self.output
-        current = id(hidden.weight), id(hidden.bias), id(output.weight), id(output.bias)
-        if current != self._layer_ids:
-            known = {*self._layer_ids, *map(id, self.optimizer.params)}
-            if new := [p for p in hidden.parameters() + output.parameters() if id(p) not in known]:
+        current = self._layer_tensors()
+        if any(map(is_not, current, self._known.tensors)):
+            known = {None, *self._known.tensors, *self.optimizer.params}
+            if new := [tensor for tensor in current if tensor not in known]:
                 self.optimizer.add_param_group({"params": new, "lr": self.optimizer.lr})
-            self._layer_ids = current
+            self._note_layers()
 
     def _as_arrays(self, data: Any, targets: Any) -> tuple[Array, Array]:
         """`_examples`, which also remembers the column names of the first data frames."""

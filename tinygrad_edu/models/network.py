@@ -63,6 +63,7 @@ class NeuralNetwork(NetworkBase):
         with evaluating(self):
             start.suit_weights_to_activations(self, needs_probabilities=loss == "cross_entropy")
         self.optimizer = optim.SGD(self.parameters(), inputs.learning_rate(learning_rate))
+        self._note_layers()
         self._monitor = health.Monitor()
 
     def forward(self, x: Array) -> Array:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from ..arrays import Array
+from ..tensor import Tensor
 from .module import Module
-from .parameter import Parameter
+from .parameter import Parameter, is_parameter
 
 
 class Sequential(Module):
@@ -92,10 +93,10 @@ class Function(Module):
 ModuleList, ModuleDict = list, dict
 
 
-def ParameterList(values: Iterable[Any] = ()) -> list[Parameter]:
-    return [value if isinstance(value, Parameter) else Parameter(value) for value in values]
+def ParameterList(values: Iterable[Any] = ()) -> list[Tensor]:
+    return [value if is_parameter(value) else Parameter(value) for value in values]
 
 
-def ParameterDict(parameters: Any = ()) -> dict[str, Parameter]:
+def ParameterDict(parameters: Any = ()) -> dict[str, Tensor]:
     named = dict(parameters)
     return dict(zip(named, ParameterList(named.values()), strict=True))
