@@ -94,8 +94,9 @@ class Checker:
             claim, found = self._compared(claim, name, 1e-12 if cut else TOLERANCE, whole=True)
             if not found:
                 continue
-            op, hint = None, hint_for(claim, found)
-            if not call.by_hand:
+            if call.by_hand:
+                op, hint = None, hint_for(claim, found)
+            else:
                 op, hint = _culprit(call, found) or (None, self._why_with_right_rules(cut))
             raise _error(f"{subject} for {name}", claim, found, op, name, hint)
 

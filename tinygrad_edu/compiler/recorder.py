@@ -14,10 +14,14 @@ class Recorder:
     def __init__(self) -> None:
         self.program = Program()
         self.open = True
-        self.in_op = False  # inside an op's forward, which can always be called as it is instead
-        self.operands: list[Array] = []  # of that op, which must then be as they were
+        self.operands: list[Array] | None = None  # of the op whose forward is running
         self.refused: TraceError | None = None
         self.before_guard: Callable[[Value], None] = lambda step: None
+
+    @property
+    def in_op(self) -> bool:
+        """A forward can always be called as it is instead, if its operands are as they were."""
+        return self.operands is not None
 
     def record(self, function: Any, args: tuple[Any, ...], result: Array) -> Value:
         """Add a step whose result, this time, was `result`."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..ops.shortcuts import largest, product, total
-from ..ops.vectorized import VERY_LONG, select
+from ..ops.vectorized import VERY_LONG, capped, floored, select
 from . import program as primitives
 from .interface import MISS, Interface, read
 from .program import VIEWS, Call, Program, Slot, Value, base_of, guard
@@ -25,7 +25,7 @@ _OPERATORS = {
     np.less: "{} < {}", np.less_equal: "{} <= {}", np.greater: "{} > {}",
     np.greater_equal: "{} >= {}",
 }  # fmt: skip
-_BOUNDS = {np.maximum: "{0}, {1}", np.minimum: "-{1}, {0}"}  # as arguments of `clip`
+_BOUNDED = {np.maximum: floored, np.minimum: capped}
 _METHODS = {
     primitives.cast: "{}.astype({})",
     primitives.copy: "{}.copy()",
@@ -40,8 +40,16 @@ class Replay:
         self.program, self.interface, self.names = program, interface, interface.names
         self._loops: dict[bool, Callable[..., Any]] = {}
 
-    @functools.cached_property
+    @property
     def source(self) -> str:
+        """The code, under a legend of its buffers and constants."""
+        used = {name: self.names.objects[name] for name in re.findall(r"\b[bc]\d+\b", self._code)}
+        return (
+            "".join(f"# {name} is {_described(name, used[name])}\n" for name in used) + self._code
+        )
+
+    @functools.cached_property
+    def _code(self) -> str:
         writer = _Writer(self.program, self.interface)
         body = [
             f"{writer.name(value)} = {read(slot)}" for slot, value in self.program.inputs.items()
@@ -49,13 +57,11 @@ class Replay:
         body += writer.lines(self.program.steps, "return MISS")
         body += _stores({slot: writer.name(value) for slot, value in self.program.writes.items()})
         body += self.interface.ending([*map(writer.name, self.program.results)])
-        source = function_source("replay", self.interface.arguments, body)
-        used = {name: self.names.objects[name] for name in re.findall(r"\b[bc]\d+\b", source)}
-        return "".join(f"# {name} is {_described(name, used[name])}\n" for name in used) + source
+        return function_source("replay", self.interface.arguments, body)
 
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
-        quietly = np.errstate(all="ignore")(self.names.define(self.source))
+        quietly = np.errstate(all="ignore")(self.names.define(self._code))
 
         def run(*arguments: Any) -> Any:
             try:
@@ -211,9 +217,8 @@ class _Writer:
             return f"{args[0]}.dot({', '.join([args[1], *self._out(step)])})"
         if function is np.where:
             function = select
-        elif function in _BOUNDS and step.size > VERY_LONG and _is_bounded_by_a_number(step):
-            bounds = _BOUNDS[function].format(args[1], self.bind(math.inf, "inf"))
-            return f"{args[0]}.clip({', '.join([bounds, *self._out(step)])})"
+        elif function in _BOUNDED and step.size > VERY_LONG and type(step.args[1]) in (int, float):
+            function = _BOUNDED[function]
         if function is np.vdot and step.dtype.kind == "f":
             return "{}.dot({})".format(*map(self._flat, step.args))
         if isinstance(function, np.ufunc):
@@ -253,14 +258,6 @@ class _Writer:
         if ufunc is np.maximum and keepdims:
             return f"{self.bind(largest, 'largest')}({name}, {axis})"
         return f"{self.bind(ufunc, ufunc.__name__)}.reduce({name}, {axis}, None, None, {keepdims})"
-
-
-def _is_bounded_by_a_number(step: Value) -> bool:
-    return (
-        step.dtype.kind == "f"
-        and type(step.args[1]) in (int, float)
-        and step.args[0].dtype == step.dtype
-    )
 
 
 def _identifier(function: Any) -> str:

@@ -185,7 +185,8 @@ class Symbol(StandIn):
         self._become(call("setitem", _with_item, (self, index, data), {}))
 
     def _become(self, new: Array) -> Symbol:
-        if self.recorder.open and (self.shared or any(self is x for x in self.recorder.operands)):
+        is_operand = any(self is x for x in self.recorder.operands or ())
+        if self.recorder.open and (self.shared or is_operand):
             self.recorder.refuse(
                 "this changes an array in place that an argument or a view shares",
                 "Compute a new array instead: write a = a + b, not a += b.",

@@ -174,7 +174,7 @@ class Trace:
         if recorder.in_op:
             return op.forward(*values, **options)
         length, refused = len(self.program.steps), recorder.refused
-        recorder.in_op, recorder.refused, recorder.operands = True, None, values
+        recorder.operands, recorder.refused = values, None
         try:
             output = op.forward(*values, **options)
             if recorder.refused is None:
@@ -182,7 +182,7 @@ class Trace:
         except Exception:  # a real fault will come again below
             pass
         finally:
-            recorder.in_op, recorder.refused, recorder.operands = False, refused, []
+            recorder.operands, recorder.refused = None, refused
         del self.program.steps[length:]
         with using(touch=None, evaluate=None):
             return call(op.name, op.forward, values, options)

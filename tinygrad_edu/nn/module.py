@@ -196,12 +196,7 @@ class Module:
 
     def apply(self, function: Callable[[Module], object]) -> Self:
         """Call `function` on every module, inner ones before those that hold them."""
-        waiting: list[tuple[str, Module]] = []
-        for path, module in self.named_modules():
-            while waiting and waiting[-1][0] and not path.startswith(f"{waiting[-1][0]}."):
-                function(waiting.pop()[1])
-            waiting.append((path, module))
-        for _, module in reversed(waiting):
+        for module in _inner_first(self, set()):
             function(module)
         return self
 
@@ -242,6 +237,13 @@ def evaluating(*models: Any) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+def _inner_first(module: Module, seen: set[int]) -> list[Module]:
+    if id(module) in seen:
+        return []
+    seen.add(id(module))
+    return [*(inner for child in module.children() for inner in _inner_first(child, seen)), module]
 
 
 def _found_in(item: Any, path: str, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:

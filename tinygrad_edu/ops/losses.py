@@ -212,9 +212,7 @@ def cross_entropy(
     if by_index and reduction == "mean":
         summed = _nll(log_p, smooth * weight, axis=axis, reduction="sum")
         share = reductions.sum(target * weight)
-        return summed / (
-            share + (share == 0)
-        )  # with every label ignored, NaN would ruin the weights
+        return summed / (share + (share == 0))  # 0 / 0 would turn the weights into NaN
     return _nll(log_p, smooth * weight, axis=axis, reduction=reduction)
 
 

@@ -27,14 +27,11 @@ class GradientScale:
 
     def __init__(self, sizes: Iterable[float]) -> None:
         self._sizes = set(sizes)
-        decades = [_decade(size) for size in self._sizes if 0 < size < math.inf]
+        decades = sorted(_decade(size) for size in self._sizes if 0 < size < math.inf)
         # Rounding noise lies far below the rest, and must not squeeze that into one band.
-        ordered = sorted(decades)
-        gaps = [i for i in range(1, len(ordered) // 3 + 1) if ordered[i] - ordered[i - 1] > 8]
-        self._has_outliers, self._lowest = (
-            bool(gaps),
-            min(ordered[max(gaps, default=0) :], default=0),
-        )
+        gaps = [i for i in range(1, len(decades) // 3 + 1) if decades[i] - decades[i - 1] > 8]
+        self._has_outliers = bool(gaps)
+        self._lowest = decades[gaps[-1]] if gaps else min(decades, default=0)
         span = max(decades, default=-1) - self._lowest + 1
         self._decades_a_band = max(1, math.ceil(span / len(_STEPS)))
         bands = math.ceil(span / self._decades_a_band)
