@@ -107,7 +107,7 @@ def by_hand(case):
     return [case.by_hand()]
 
 
-CASES = [Fit(2000), Train((3, 3, 3)), Train((784, 100, 10))]
+CASES = [Fit(2000), Fit(20_000), Train((3, 3, 3)), Train((784, 100, 10))]
 CASES += [Train((3, 3, 3), 60_000), Train((784, 100, 10), 20_000)]
 CONTENDERS = {"ours": ours, "numpy": by_hand}
 
