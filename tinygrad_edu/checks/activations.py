@@ -13,6 +13,7 @@ import numpy as np
 from ..arrays import Array
 from ..backprop import backpropagate
 from ..tensor import Tensor
+from .probing import Curve
 from .reading import constants_of, name_of, sources_of
 
 _GRID = np.sinh(np.linspace(-6.5, 6.5, 1301))  # from -333 to 333, and dense near 0
@@ -139,20 +140,18 @@ def _judged(source: Tensor, steps: list[Any]) -> Activation | None:
             curves[step] = step.op.forward(*map(operands.get, sorted(operands)), **step.options)
     except (ValueError, ArithmeticError):  # not defined for all numbers, so no activation
         return None
-    curve = curves[end]
-    slopes = np.abs(np.diff(curve) / np.diff(_GRID))
-    steepest, tails = slopes.max(), (slopes[0], slopes[-1])
-    near_zero = slopes[np.abs(_GRID[1:]) < 20].max()
+    curve = Curve(_GRID, curves[end])
+    steepest, values = curve.steepest, curve.values
+    near_zero = curve.slopes[np.abs(_GRID[1:]) < 20].max()
     if not 0 < steepest <= 2 * near_zero < np.inf:  # no exp, log or square
         return None
-    flat_sides = sum(tail < 1e-3 * steepest for tail in tails)
-    if not flat_sides or abs(curve[-1] - curve[0]) < np.ptp(curve) / 2:  # no bump
+    flat_sides = sum(curve.flat_sides(1e-3 * steepest))
+    if not flat_sides or abs(values[-1] - values[0]) < np.ptp(values) / 2:  # no bump
         return None
     ones = np.ones(end.shape, end.dtype)[()]
     local = np.abs(_slopes_along(source, steps, ones)) / steepest
     # A capped ReLU is off for half of its inputs by design, which is no saturation.
-    left, right = slopes[np.searchsorted(_GRID, [-0.1, 0.1])]
-    is_rectifier = flat_sides == 1 or left == 0 < right
+    is_rectifier = flat_sides == 1 or curve.slope_at(-0.1) == 0 < curve.slope_at(0.1)
     return Activation(source, end, steps, not is_rectifier, local)
 
 

@@ -12,9 +12,9 @@ from ..tensor import Tensor
 from .activations import Activation
 from .findings import Finding, Kind
 from .layers import is_layer, is_weight, underlying
+from .probing import DEAD_SLOPE, SATURATED_SLOPE, dead_units, saturated_share
 from .reading import constants_of, located, name_of, sources_of
 
-_DEAD_SLOPE, _SATURATED_SLOPE = 1e-4, 0.01  # as shares of the steepest slope
 _DEAD_SHARE, _SATURATED_SHARE, _NEARLY_ALL = 0.5, 0.5, 0.9
 _ENOUGH_SAMPLES = 16  # with fewer, a unit may be off by chance
 
@@ -90,24 +90,23 @@ def _is_penalty(activation: Activation) -> bool:
 
 
 def _saturated(activation: Activation) -> Finding | None:
-    share = float(np.mean(activation.slopes < _SATURATED_SLOPE))
+    share = saturated_share(activation.slopes)
     if share <= _SATURATED_SHARE:
         return None
     facts = (
-        f"{share:.0%} of the values lie where the slope is under {_SATURATED_SLOPE:.0%} of its peak"
+        f"{share:.0%} of the values lie where the slope is under {SATURATED_SLOPE:.0%} of its peak"
     )
     return _finding("saturated", activation, share, facts)
 
 
 def _dead(activation: Activation, is_alone: bool) -> Finding | None:
-    off = np.atleast_1d(activation.slopes < _DEAD_SLOPE)
-    off = np.moveaxis(off, _unit_axis(activation.source), -1)
-    off = off.reshape(-1, off.shape[-1])
-    samples, units = off.shape
-    dead, always_on = int(off.all(axis=0).sum()), int((~off).all(axis=0).sum())
+    slopes = np.moveaxis(np.atleast_1d(activation.slopes), _unit_axis(activation.source), -1)
+    slopes = slopes.reshape(-1, slopes.shape[-1])
+    samples, units = slopes.shape
+    dead, always_on = int(dead_units(slopes).sum()), int((slopes >= DEAD_SLOPE).all(axis=0).sum())
     if dead == units:
         # In a network built from scalars, each unit is an activation, and half of them are off.
-        is_sick = off.size >= 6 or is_alone or activation.source.op is None
+        is_sick = slopes.size >= 6 or is_alone or activation.source.op is None
     else:
         # Where the samples are much alike, as deep in a fresh network, chance leaves as many units
         # always on as always off.
@@ -133,7 +132,7 @@ def _unit_axis(source: Tensor) -> int:
 
 def _stuck_output(activation: Activation, target: Array) -> Finding | None:
     """A confident output is healthy, unless it is wrong and the loss sees it past the flat."""
-    flat = np.ravel(activation.slopes) < (_SATURATED_SLOPE if activation.saturates else _DEAD_SLOPE)
+    flat = np.ravel(activation.slopes) < (SATURATED_SLOPE if activation.saturates else DEAD_SLOPE)
     span = np.ptp(target) or np.abs(target).max() or 1.0
     errors = np.abs(np.ravel(activation.end.saved[0]) - target)
     stuck = int(np.sum(flat & (errors > span / 4)))

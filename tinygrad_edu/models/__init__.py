@@ -1,8 +1,8 @@
-"""Two classic teaching models. Each is a forward pass, a loss and an optimizer step."""
+"""Two classic teaching models. Each is its weights, a forward pass, a loss and a training step."""
 
-from .bookkeeping import NotFittedError
-from .health import DivergenceError, TrainingWarning
-from .logistic import LogisticRegression
+from ..fitting import DivergenceError
+from .health import TrainingWarning
+from .logistic import LogisticRegression, NotFittedError
 from .network import NeuralNetwork
 
 __all__ = [

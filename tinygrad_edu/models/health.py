@@ -7,17 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, user_frame
-from ..calculus import grad
+from ..checks.probing import dead_units, saturated_share, slopes_at
+from ..fitting import DivergenceError
 from ..nn.module import evaluating
 from ..tensor import Tensor
 
 RUNAWAY = 1e30  # a loss that is past saving, yet a step or two short of overflowing
-LOOK_EVERY = 512  # calls of `train`
-DEAD_SAMPLES = 20  # in a row: a healthy ReLU network is silent on a sample now and then
-
-
-class DivergenceError(FloatingPointError):
-    """The loss or the weights have grown without bound."""
+SAMPLES = 20  # judged together, since a healthy ReLU network is silent on a sample now and then
+LONGEST_PAUSE = 1000  # steps between two checkups
 
 
 class TrainingWarning(RuntimeWarning):
@@ -40,56 +37,62 @@ def check_finite(values: Array, what: str, rate: float) -> None:
 def check_descent(losses: Sequence[float], parameters: Sequence[Tensor], rate: float) -> None:
     """At a rate that suits the data, a convex loss falls at every step."""
     history = np.array(losses)
-    check_finite(history, "the loss", rate)
-    for parameter in parameters:
-        check_finite(parameter.numpy(), "a weight", rate)
+    check_finite(np.hstack([history, *(p.numpy() for p in parameters)]), "the loss", rate)
     late = history[len(history) // 2 :]
-    if len(history) > 1 and max([late[-1] - history[0], np.diff(late).max(initial=0)]) > 1e-9:
+    if len(history) > 1 and max(late[-1] - history[0], np.diff(late).max(initial=0)) > 1e-9:
         _warn(
             f"training diverges: the loss began at {history[0]:.3g}, and ends swinging between "
             f"{late.min():.3g} and {late.max():.3g}: {_advice(rate)}"
         )
 
 
-class Monitor:
-    """Follows a network's steps. A close look costs as much as a step, so it is rare."""
+class Checkup:
+    """Follows a network's steps. A close look costs more than a step, so it is rare."""
 
     def __init__(self) -> None:
-        self.calls = self.dead_samples = 0
-        self.next_look = 1
+        self.steps = self.next_look = 0
+        self.examples: list[Array] = []  # each row is a sample's inputs, then its targets
+        self.has_warned = False
 
-    def check(self, network: Any, loss: float, inputs: Array, targets: Array) -> None:
+    def after_step(self, network: Any, loss: float, inputs: Array, targets: Array) -> None:
+        self.steps += 1
         if not loss < RUNAWAY and not loss < RUNAWAY * np.square(targets, dtype=float).sum():
             raise DivergenceError(
-                f"training diverged, and the loss is {loss:.3g} at step {self.calls + 1}: start "
+                f"training diverged, and the loss is {loss:.3g} at step {self.steps}: start "
                 f"a new network, and {_advice(network.learning_rate)}"
             )
-        self.calls += 1
-        if self.calls >= self.next_look:
-            self._look(network, *network._examples(inputs, targets))
-
-    def _look(self, network: Any, x: Array, y: Array) -> None:
-        was_known = self.dead_samples >= DEAD_SAMPLES
-        with evaluating(network.activation_function, network.output_activation):
-            cause = _cause_of_death(network, x, y)
-        self.dead_samples = self.dead_samples + len(x) if cause else 0
-        in_doubt = 0 < self.dead_samples < DEAD_SAMPLES
-        self.next_look = self.calls + (1 if in_doubt else min(1 + self.calls // 4, LOOK_EVERY))
-        if self.dead_samples >= DEAD_SAMPLES and not was_known:
-            _warn(
-                f"the network has stopped learning: on the last {self.dead_samples} samples "
-                f"{cause}, so no gradient flows. Start a new network, and "
-                f"{_advice(network.learning_rate)}"
-            )
+        if self.steps < self.next_look:
+            return
+        self.examples.append(np.concatenate(network._examples(inputs, targets), axis=1))
+        self.examples = [e for e in self.examples if e.shape[1] == self.examples[-1].shape[1]]
+        if sum(map(len, self.examples)) >= SAMPLES:
+            x, y = np.hsplit(np.concatenate(self.examples), [network.input_nodes])
+            self.examples, self.next_look = [], self.steps + min(self.steps, LONGEST_PAUSE)
+            with evaluating(network.activation_function, network.output_activation):
+                cause = _why_stuck(network, x, y)
+            had_warned, self.has_warned = self.has_warned, bool(cause)
+            if cause and not had_warned:
+                _warn(f"the network is not learning: on the last {len(x)} samples {cause}")
 
 
-def _cause_of_death(network: Any, x: Array, y: Array) -> str | None:
-    hidden = network.activation_function(network.hidden(x))
-    signal = network.output(hidden).detach()
-    error = np.abs(network.output_activation(signal).numpy() - y).max()
-    if not error > 0.1 * np.abs(y).max() or not x.any():
-        return None
-    slopes = grad(lambda z: network.loss_function(network.output_activation(z), y))(signal.numpy())
-    if np.abs(np.asarray(slopes)).max() < 1e-6 * error:
-        return "every output that is wrong was dead (stuck where its activation is flat)"
-    return None if hidden.numpy().any() else "every hidden unit was dead (stuck at 0)"
+def _why_stuck(network: Any, x: Array, y: Array) -> str | None:
+    signal = network.hidden(x).numpy()
+    scores = network.output(network.activation_function(Tensor(signal))).numpy()
+    errors = np.abs(network.output_activation(Tensor(scores)).numpy() - y).max(axis=1)
+    if np.mean(errors > 0.1 * np.abs(y).max()) < 0.25 or not x.any():
+        return None  # mostly right, or with nothing to learn from
+    hidden = slopes_at(network.activation_function, signal)
+    output = slopes_at(lambda z: network.loss_function(network.output_activation(z), y), scores)
+    fix = f"Start a new network, and {_advice(network.learning_rate)}"
+    if is_unscaled := np.abs(x).max() > 20:
+        fix = (
+            f"The inputs reach {np.abs(x).max():.4g} and need scaling: start a new network on "
+            f"(X - X.mean(0)) / X.std(0), and mind learning_rate={network.learning_rate:g}"
+        )
+    if dead_units(output / errors.max()).all():
+        return f"every wrong output was dead (stuck where its activation is flat). {fix}"
+    if dead_units(hidden).all():
+        return f"every hidden unit was dead (stuck where its activation is flat). {fix}"
+    if is_unscaled and (share := saturated_share(hidden)) > 0.8:
+        return f"{share:.0%} of the hidden values lay where their activation is flat. {fix}"
+    return None
