@@ -69,7 +69,21 @@ def test_flat_files_are_plain_whatever_the_memory_layout(path):
     for loaded in (load_file(path), tg.load(path)):
         np.testing.assert_equal(loaded, {key: np.asarray(item) for key, item in state.items()})
     with safe_open(path, "np") as file:
-        assert file.metadata() == {"tinygrad_edu.format_version": "1"}
+        assert file.metadata()["tinygrad_edu.format_version"] == "1"
+    assert [*tg.load(path)] == [*state]
+
+
+def test_no_changed_byte_goes_unnoticed(path):
+    state = {"weight": np.arange(6.0).reshape(2, 3), "run": {"epoch": 7}}
+    tg.save(state, path)
+    whole = path.read_bytes()
+    epoch, shape = whole.index(b",7]") + 1, whole.index(b"[2,3]")
+    edits = [(epoch, b"8"), (shape, b"[3,2]"), (whole.index(b"F64"), b"I64")]
+    edits += [(at, bytes([whole[at] ^ 1])) for at in range(len(whole) - 48, len(whole))]
+    for at, new in edits:
+        path.write_bytes(whole[:at] + new + whole[at + len(new) :])
+        with pytest.raises(ValueError, match="changed since it was saved"):
+            tg.load(path)
 
 
 def test_loaded_arrays_are_independent_of_the_file(path):

@@ -121,3 +121,11 @@ def test_text_labels_stay_with_their_rows():
 def test_arrays_in_one_tuple_are_not_taken_for_two_rows():
     with pytest.raises(TypeError, match=r"batches\(x, y\)"):
         batches((np.arange(5), np.arange(5)))
+
+
+def test_progress_needs_no_stderr(monkeypatch, tmp_path):
+    with open(tmp_path / "log", "w") as closed:
+        pass
+    for stream in (None, closed):
+        monkeypatch.setattr("sys.stderr", stream)
+        assert [*progress(range(5), delay=0)] == [0, 1, 2, 3, 4]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn import datasets
+from sklearn import clone, datasets
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import tinygrad_edu as tg
 from tinygrad_edu import estimators, nn, optim
 from tinygrad_edu.estimators import Classifier, Regressor
+from tinygrad_edu.models import DivergenceError
 from tinygrad_edu.randomness import get_rng_state
 
 X, y = datasets.load_wine(return_X_y=True)
@@ -159,3 +160,35 @@ def test_a_module_gets_its_own_tensor_and_runs_once_a_step():
     Classifier(Scaling, standardize=False, epochs=5).fit(X, y).predict(X)
     assert (X == 255).all()
     assert sum(calls) == 5
+
+
+@pytest.mark.parametrize("options", [{"lr": 10}, {"lr": 3}, {"lr": 10, "epochs": 1}])
+def test_a_loss_that_runs_away_but_stays_finite_is_an_error(options):
+    with pytest.raises(DivergenceError, match=f"lower lr from {options['lr']}"):
+        Regressor(random_state=0, **options).fit(*datasets.load_diabetes(return_X_y=True))
+    with pytest.raises(DivergenceError, match="lower lr"):
+        Classifier(random_state=0, **{"epochs": 3, **options}).fit(X, y)
+
+
+@pytest.mark.parametrize("kind", [Classifier, Regressor])
+@pytest.mark.parametrize(
+    ("inputs", "targets", "name"),
+    [
+        (X, np.ma.masked_equal([-999, *y[1:]], -999), "y"),
+        (X, [np.nan, *np.array(["a", "b", "c"])[y[1:]].tolist()], "y"),
+        (X, [None, *y[1:]], "y"),
+        (X, np.array([None, *y[1:]])[:, None], "y"),
+        (X, pd.Series([None, *y[1:]], dtype="Int64"), "y"),
+        (np.ma.masked_array(X, np.arange(X.size) == 5), y, "X"),
+    ],
+)
+def test_missing_values_are_refused_by_name(kind, inputs, targets, name):
+    with pytest.raises(ValueError, match=rf"1 missing value.* in {name}, the first in row 0"):
+        kind().fit(inputs, targets)
+
+
+def test_get_params_has_what_set_params_set():
+    classifier = Classifier(with_dropout).set_params(module__width=8)
+    assert classifier.get_params()["module__width"] == 8
+    assert make_pipeline(clone(classifier)).get_params()["classifier__module__width"] == 8
+    assert Classifier().set_params(**classifier.get_params()).module_params == {"width": 8}

@@ -82,6 +82,24 @@ def test_columns_go_by_name_even_after_loading():
         model.predict(FRAME.rename(columns={"width": "depth"}))
 
 
+def test_a_single_column_goes_by_name_too():
+    named = FRAME.set_axis([f"row {i}" for i in range(400)])
+    for model in (fitted(named[["width"]]), fitted(named["width"])):
+        expected = fitted(X[:, 1]).predict_proba(X[:, 1])
+        for same in (named["width"], named["width"][:1], named[["width"]].iloc[0], X[:, 1]):
+            np.testing.assert_allclose(model.predict_proba(same), expected[: len(same)])
+        for other in (named["height"], named[["height"]], FRAME[["height"]].iloc[0]):
+            with pytest.raises(ValueError, match=r"missing \['width'\], unexpected \['height'\]"):
+                model.predict(other)
+
+
+def test_the_graph_shows_the_sigmoid(tmp_path):
+    model = fitted()
+    for scale in (1,):
+        tg.draw(model.loss(scale * X, y), tmp_path / "graph.svg")
+        assert ">sigmoid<" in (tmp_path / "graph.svg").read_text("utf-8")
+
+
 def test_threshold():
     model = fitted()
     assert model.predict(X, threshold=0.7).tolist() == (model.predict_proba(X) >= 0.7).tolist()
@@ -102,6 +120,8 @@ def test_threshold():
         (X, [np.nan, *y[1:]], "1 missing label"),
         (X, [np.nan, *["a"] * 399], "1 missing label"),
         (X, [None, pd.NA, *y[2:]], "2 missing label"),
+        (X, np.ma.masked_array(y, np.arange(400) < 3), "3 missing label"),
+        (np.ma.masked_array(X, X > 2), y, "masked"),
         (X, np.eye(2)[y], r"shape \(400, 2\)"),
         (X[:0], y[:0], "0 samples"),
         (X[:, :, None], y, r"shape \(400, 2, 1\)"),

@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.model_selection import train_test_split
 
 import tinygrad_edu as tg
@@ -137,6 +137,25 @@ def test_divergence_and_death_name_the_rate():
     for activation in (tg.relu, tg.sigmoid):
         with pytest.raises(TrainingWarning, match=r"dead.*learning_rate=50"):
             digits_accuracy(50, activation, epochs=1)
+
+
+@pytest.mark.parametrize("rows", [1, 100])
+@pytest.mark.parametrize(
+    ("activation", "options"),
+    [(tg.sigmoid, {}), (tg.tanh, {}), (tg.relu, {}), (tg.sigmoid, {"loss": "cross_entropy"})],
+)
+def test_inputs_that_need_scaling_get_a_warning(activation, options, rows):
+    raw, labels = load_breast_cancer(return_X_y=True)
+
+    def train(inputs):
+        tg.manual_seed(1)
+        network = NeuralNetwork(30, 16, 1, 0.02 / rows, activation, **options)
+        for batch in np.random.default_rng(0).integers(len(raw), size=(200, rows)):
+            network.train(inputs[batch], labels[batch])
+
+    train((raw - raw.mean(0)) / raw.std(0))
+    with pytest.raises(TrainingWarning, match=r"inputs reach \d+ and need scaling"):
+        train(raw)
 
 
 def test_small_relu_networks_start_alive():

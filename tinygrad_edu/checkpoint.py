@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ __all__ = ["load", "save"]
 FORMAT_VERSION = 1
 _VERSION_KEY = "tinygrad_edu.format_version"
 _STRUCTURE_KEY = "tinygrad_edu.structure"
+_CHECKSUM_KEY = "tinygrad_edu.crc32"
 _NUMPY_TYPES = {"BOOL", "F16", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64"}
 
 
@@ -37,10 +39,9 @@ def save(state_dict: Mapping[Any, Any], path: str | os.PathLike[str]) -> None:
             "write tg.save(model.state_dict(), path)"
         )
     arrays: dict[str, Array] = {}
-    structure = _encoded(state_dict, (), arrays)
-    metadata = {_VERSION_KEY: str(FORMAT_VERSION)}
-    if structure != {"dict": [[name, {"tensor": name}] for name in arrays]}:
-        metadata[_STRUCTURE_KEY] = json.dumps(structure, separators=(",", ":"))
+    structure = json.dumps(_encoded(state_dict, (), arrays), separators=(",", ":"))
+    metadata = {_VERSION_KEY: str(FORMAT_VERSION), _STRUCTURE_KEY: structure}
+    metadata[_CHECKSUM_KEY] = _checksum(arrays, structure)
     _write(arrays, metadata, Path(path).expanduser().resolve())
 
 
@@ -61,6 +62,12 @@ def load(path: str | os.PathLike[str]) -> dict[Any, Any]:
         raise ValueError(f"cannot read {path} as safetensors ({error}): {cause}") from None
     if _STRUCTURE_KEY not in metadata:
         return arrays
+    checksum = metadata.get(_CHECKSUM_KEY)
+    if checksum and checksum != _checksum(arrays, metadata[_STRUCTURE_KEY]):
+        raise ValueError(
+            f"{path} is damaged: it has changed since it was saved. If you edited it on purpose, "
+            "read it with safetensors.numpy.load_file"
+        )
     try:
         return dict(_decoded(json.loads(metadata[_STRUCTURE_KEY]), arrays))
     except (ValueError, TypeError) as error:
@@ -68,6 +75,16 @@ def load(path: str | os.PathLike[str]) -> dict[Any, Any]:
 
 
 # The file
+
+
+def _checksum(arrays: dict[str, Array], structure: str) -> str:
+    """safetensors has none, so a changed byte would load as a changed weight."""
+    crc = zlib.crc32(structure.encode())
+    for _, array in sorted(arrays.items()):
+        stored = array.astype(array.dtype.newbyteorder("<"), copy=False)
+        crc = zlib.crc32(f"{stored.dtype.str}{list(stored.shape)}".encode(), crc)
+        crc = zlib.crc32(stored.data, crc)
+    return f"{crc:08x}"
 
 
 def _write(arrays: dict[str, Array], metadata: dict[str, str], path: Path) -> None:

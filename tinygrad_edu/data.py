@@ -1,6 +1,7 @@
 """Mini-batches over arrays, and a progress bar for long fits."""
 
 import operator
+import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -106,5 +107,6 @@ def progress(
         if time.monotonic() >= deadline and done != total:
             from tqdm import tqdm  # importing it takes longer than many a fit
 
-            yield from tqdm(items, desc, total, initial=done, leave=None)
+            unseen = sys.stderr is None or getattr(sys.stderr, "closed", False)
+            yield from tqdm(items, desc, total, initial=done, leave=None, disable=unseen)
             return

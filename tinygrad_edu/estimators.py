@@ -15,6 +15,7 @@ from .arrays import Array
 from .compiler import JittedIfPossible
 from .data import progress
 from .extras import import_extra
+from .fitting import DivergenceError, refuse_missing, undone_on_error
 from .graph import value_of
 from .mode import using
 from .tensor import Tensor
@@ -67,6 +68,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.standardize = standardize
         self.random_state = random_state
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """As in scikit-learn. With `deep`, each of `module_params` is a `module__<name>` too."""
+        options = self.module_params if deep and isinstance(self.module_params, dict) else {}
+        return {**super().get_params(deep), **{f"module__{k}": v for k, v in options.items()}}
+
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn. `module__width=8` sets one entry of `module_params`."""
         ours = [name for name in params if name.startswith("module__")]
@@ -76,15 +82,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             self.module_params = {**(self.module_params or {}), **options}
         return self
 
+    @undone_on_error
     def fit(self, X: Array, y: Array) -> Self:
         """Train a new module. After an error, the estimator is as it was."""
-        before = dict(vars(self))
-        try:
-            with randomness.private_stream(self._seed()), using(recording=True):
-                self._fit(X, y)
-        except BaseException:
-            self.__dict__ = before
-            raise
+        with randomness.private_stream(self._seed()), using(recording=True):
+            self._fit(X, y)
         return self
 
     def _seed(self) -> int:
@@ -99,13 +101,34 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             check_scalar(self.epochs, "epochs", Integral, min_val=1)
         if not callable(self.optimizer):
             raise TypeError(f"optimizer must be a class such as optim.Adam: {self.optimizer!r:.60}")
+        if y is not None and not sparse.issparse(y):
+            refuse_missing("y", y)
         X, targets, self.n_outputs_ = self._prepared(X, y)
         self.scaler_ = _scaler_for(X) if self.standardize else None
         self.module_ = self._new_module(X.dtype)
         self._check_module(X[:2])
+        sample = np.linspace(0, len(targets) - 1, min(len(targets), 512), dtype=int)
+        untrained = float(self._loss(self._forward(X[sample]), targets[sample]))
         self.loss_curve_ = self._train(X, targets)
         self.n_iter_ = len(self.loss_curve_)
         self.module_.eval().zero_grad()
+        self._check_learned(X[sample], targets[sample], untrained)
+
+    def _check_learned(self, X: Array, targets: Array, untrained: float) -> None:
+        """A loss can run away and stay finite, or come back with every unit dead."""
+        trained = float(self._loss(self._forward(X), targets))
+        guess = np.tile(self._best_guess(targets), (len(targets), 1))
+        guessing = float(self._loss(guess, targets))
+        start, peak = max(untrained, guessing), max(*self.loss_curve_, trained)
+        if not trained <= 2 * start or (peak > 10 * start and trained > 0.9 * guessing):
+            raise self._diverged(
+                f"the loss rose from {untrained:.3g} to {peak:.3g} and ended at {trained:.3g}, "
+                f"where a constant guess has {guessing:.3g}"
+            )
+
+    def _diverged(self, facts: str) -> DivergenceError:
+        scaling = "" if self.standardize else ", or set standardize=True"
+        return DivergenceError(f"training diverged: {facts}: lower lr from {self.lr}{scaling}")
 
     def _prepared(self, X: Array, y: Array) -> tuple[Array, Array, int]:
         """The checked inputs, the targets as the loss takes them, and the number of outputs."""
@@ -115,7 +138,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _loss(output: Array, target: Array) -> Array:
         raise NotImplementedError
 
+    def _best_guess(self, targets: Array) -> Array:
+        """The outputs with the lowest loss, for a module that cannot see its inputs."""
+        raise NotImplementedError
+
     def _validated(self, *data: Array, **options: Any) -> Any:
+        if isinstance(data[0], np.ma.MaskedArray):  # scikit-learn finds the other kinds of gap
+            refuse_missing("X", data[0])
         floats = [np.float64, np.float32]
         return validate_data(self, *data, accept_sparse="csr", dtype=floats, **options)
 
@@ -177,10 +206,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 losses.append(value_of(step.scan(xs.reshape(*block.shape, -1), targets[block])))
             curve.append(float(np.concatenate(losses).mean()))
             if not math.isfinite(curve[-1]):
-                raise ValueError(
-                    f"the loss became {curve[-1]} in epoch {epoch + 1}: lower lr from {self.lr}"
-                    + ("" if self.standardize else ", or set standardize=True")
-                )
+                raise self._diverged(f"the loss became {curve[-1]} in epoch {epoch + 1}")
             schedule.step()
         return curve
 
@@ -194,7 +220,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, X: Array) -> Array:
         check_is_fitted(self)
-        X = self._validated(X, reset=False)
+        return self._forward(self._validated(X, reset=False))
+
+    def _forward(self, X: Array) -> Array:
         parts = gen_batches(X.shape[0], max(1, min(1024, _BLOCK // X.shape[1])))
         with using(recording=False):
             outputs = [value_of(self.module_(Tensor(self._inputs(X[part])))) for part in parts]
@@ -218,6 +246,9 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     @staticmethod
     def _loss(output: Array, target: Array) -> Array:
         return nn.cross_entropy(output, target)
+
+    def _best_guess(self, targets: Array) -> Array:
+        return np.log(np.bincount(targets, minlength=self.n_outputs_) + 1e-9)
 
     def _prepared(self, X: Array, y: Array) -> tuple[Array, Array, int]:
         X, y = self._validated(X, y)
@@ -248,6 +279,9 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     @staticmethod
     def _loss(output: Array, target: Array) -> Array:
         return nn.mse_loss(output if output.ndim == 2 else output.reshape(-1, 1), target)
+
+    def _best_guess(self, targets: Array) -> Array:
+        return targets.mean(axis=0)
 
     def _prepared(self, X: Array, y: Array) -> tuple[Array, Array, int]:
         X, y = self._validated(X, y, multi_output=True, y_numeric=True)

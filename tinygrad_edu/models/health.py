@@ -84,7 +84,7 @@ def _why_stuck(network: Any, x: Array, y: Array) -> str | None:
     hidden = slopes_at(network.activation_function, signal)
     output = slopes_at(lambda z: network.loss_function(network.output_activation(z), y), scores)
     fix = f"Start a new network, and {_advice(network.learning_rate)}"
-    if is_unscaled := np.abs(x).max() > 20:
+    if is_unscaled := np.abs(x).max() > 10:
         fix = (
             f"The inputs reach {np.abs(x).max():.4g} and need scaling: start a new network on "
             f"(X - X.mean(0)) / X.std(0), and mind learning_rate={network.learning_rate:g}"
