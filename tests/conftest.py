@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tinygrad_edu import registry
+from tinygrad_edu.core import registry
 
 settings.register_profile(
     "seeded",

@@ -121,9 +121,23 @@ def _reductions_of(loss, *makers):
     ]
 
 
-def _summed_out(x):
-    """Only a gradient's graph holds `sum_to`: it undoes the broadcast of the row."""
-    return tg.grad(lambda row: tg.sum(tg.sin(row * x)))(np.linspace(0.5, 1, 3, dtype=x.dtype))
+def _overwritten(x, row, number):
+    """Several writes, some of which undo others, at indices that repeat."""
+    written = (
+        tg.Tensor(tg.tile(x, (40, 2))) if not isinstance(x, tg.Tensor) else tg.tile(x, (40, 2))
+    )
+    written = written.copy()
+    written[0, :3] = row
+    written[:2, 1] = number
+    written[[5, 5, 7], 1:4] = tg.outer([1.0, 2.0, 3.0], row)
+    written[7, 2] = 0.5
+    is_plain = not any(isinstance(operand, tg.Tensor) for operand in (x, row, number))
+    return written.numpy()[:8] if is_plain else written[:8]
+
+
+def _norm_gradient(x):
+    """Only a gradient's graph holds `along_direction`."""
+    return tg.grad(lambda row: tg.sin(tg.norm(row * x)))(np.linspace(0.5, 1, 3, dtype=x.dtype))
 
 
 def _windowed(op, *makers, **options):
@@ -166,7 +180,8 @@ OP_TABLE = {
         case(lambda x: tg.broadcast_to(x, (2, 2, 3)), real(2, 1)),
         case(lambda x: tg.broadcast_to(x, 3), real()),
     ],
-    "sum_to": [case(_summed_out, real(2, 3))],
+    "along_direction": [case(_norm_gradient, real(3))],
+    "setitem": [case(_overwritten, real(2, 3), real(3), real())],
     "concatenate": [
         case(lambda x, y: tg.concatenate([x, y, x]), real(2, 3), real(1, 3)),
         case(lambda x, y: tg.concatenate([x, y], -1), real(2, 3), real(2, 1)),

@@ -54,7 +54,7 @@ def test_arrays_handed_out_are_read_only_and_stay_as_they_were():
     for array in x.numpy(), np.asarray(x), x.data.numpy(), trained().grad.numpy():
         with pytest.raises(ValueError, match="read-only"):
             array[0] = 5
-    before = [x.numpy(), x[:], x.detach(), x.reshape(2), copy.copy(x), Tensor(x)]
+    before = [x.numpy(), x.copy(), x.detach(), x.flatten(), copy.copy(x), Tensor(x)]
     np.array(x)[0] = 8
     x[0] = 9
     assert [earlier.tolist() for earlier in before] == [[1, 2]] * 6
@@ -94,9 +94,10 @@ def test_logic_in_place_and_writes_to_rows_in_a_loop():
     mask |= [False, False, True]
     mask ^= [True, False, False]
     assert alias.tolist() == [False, False, True]
-    with pytest.raises(RuntimeError, match=r"w\[i\] -= x"):
-        for row in Tensor(np.eye(2)):
-            row -= 1
+    w = Tensor(np.eye(2))
+    for row in w:
+        row -= 1
+    assert w.tolist() == [[0, -1], [-1, 0]]
 
 
 @pytest.mark.parametrize(
@@ -205,6 +206,11 @@ def test_gradients_share_nothing(write, create_graph):
         "w.grad *= 0.25; w.data -= w.grad",
         "w.assign(w / 2)",
         "held = [w]; held[0].data /= 2",
+        "with tg.no_grad(): w[0][0] = 0.5; w[0][1] -= 1; w.T[:, 1] /= 2",
+        "w[0].assign([0.5, 1]); w[1].data = [1.5, 2]",
+        "w[0].data /= 2; w[1].data[:] = [1.5, 2]",
+        "for row in w.data: row /= 2",
+        "flat = w.data.reshape(-1); flat[:3] /= 2; flat[3] = 2",
     ],
 )
 def test_update_idioms(update):
@@ -219,20 +225,19 @@ def test_update_idioms(update):
     [
         ("w -= 1", "no_grad"),
         ("w[0] = 1", "no_grad"),
-        ("h = w * 2; h[0] = 1", "no_grad"),
-        ("c = Tensor(np.zeros(2)); c[0] = w.sum()", "drop the graph"),
-        ("with tg.no_grad(): w[0][1] = 5", "lost"),
-        ("with tg.no_grad(): w[0][1] += 5", "lost"),
-        ("with tg.no_grad(): w.T[0] = 5", "lost"),
-        ("with tg.no_grad(): w[0].zero_()", "lost"),
+        ("row = w[0]; row *= 2", "no_grad"),
         ("w.detach()[0] = 5", "lost"),
-        ("w.data[0][1] = 5", "lost"),
-        ("w.grad[0][1] = 5", "lost"),
-        ("w[0].assign([5, 5])", "lost"),
-        ("w[0].data = [5, 5]", "lost"),
-        ("w[0].data -= 1", "lost"),
-        ("w[0].data[1] = 5", "lost"),
-        ("w[0].data.zero_()", "lost"),
+        ("w[0].detach().zero_()", "lost"),
+        ("w.grad.detach().zero_()", "lost"),
+        ("w[0, 1].zero_()", "lost"),
+        ("w[0, 1].data -= 1", "lost"),
+        ("w.data[0, 1][...] = 1", "lost"),
+        ("w[[0]].assign([[5, 5]])", "lost"),
+        ("w.data.T.reshape(-1)[0] = 5", "lost"),
+        ("for number in w.data[0]: number -= 1", "lost"),
+        ("w.data.broadcast_to((2, 2, 2))[0] = 1", "read-only"),
+        ("h = w * 2; h.data = h.data + 1", "detach"),
+        ("c = Tensor([1, 2]); c[0] = w.sum()", "astype"),
         ("w.data = [1, 2]", r"\(2, 2\).*\(2,\)"),
         ("w.grad = [1, 2]", r"\(2, 2\).*\(2,\)"),
         ("w.data += np.ones((3, 2, 2))", r"\(2, 2\) to \(3, 2, 2\)"),
@@ -263,7 +268,8 @@ def test_summing_losses_in_place(start):
     for _ in range(3):
         total += w * w
     total.backward()
-    assert (total.item(), w.grad.item(), start) == (27, 18, 0)
+    assert (total.item(), w.grad.item()) == (27, 18)
+    assert start is total if isinstance(start, Tensor) else start == 0
 
 
 def test_updates_keep_the_dtype():

@@ -6,7 +6,7 @@ import pytest
 
 import tinygrad_edu as tg
 from tinygrad_edu import nn
-from tinygrad_edu.mode import thread
+from tinygrad_edu.core import thread
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -212,7 +212,7 @@ def test_an_anomaly_is_raised_at_the_users_line():
         line = inspect.currentframe().f_lineno + 1
         np.log(leaf([1.0, -1.0])) ** 2
     assert (caught.value.op, caught.value.filename, caught.value.lineno) == ("log", __file__, line)
-    assert thread.mode.evaluate is thread.mode.watch is None
+    assert thread.mode.observer is None
 
 
 def test_a_backward_anomaly_quotes_the_forward_line():

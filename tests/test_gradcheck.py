@@ -8,7 +8,7 @@ from op_table import CASE_IDS, CASES, OP_TABLE
 
 import tinygrad_edu as tg
 from tinygrad_edu import nn, randomness
-from tinygrad_edu.ops.indexing import densified
+from tinygrad_edu.core.backprop import dense
 
 
 def normal(*shape, seed=0):
@@ -51,7 +51,7 @@ def test_a_slip_planted_in_each_built_in_rule_is_named(name, position, monkeypat
         part = right(grad, *args, **options)
         if op.variadic:
             return [1.001 * piece for piece in part]
-        return 0.001 * grad if name in ("sign", "floor_divide") else 1.001 * densified(part)
+        return 0.001 * grad if name in ("sign", "floor_divide") else 1.001 * dense(part)
 
     monkeypatch.setattr(op, "rules", (*op.rules[:position], wrong, *op.rules[position + 1 :]))
     blamed = set()

@@ -6,7 +6,7 @@ from oracle import assert_same, check_derivatives, gradients
 from scipy import special
 
 import tinygrad_edu as tg
-from tinygrad_edu.ops.vectorized import select
+from tinygrad_edu.ops.shortcuts import where as select
 
 pytestmark = pytest.mark.filterwarnings("error")
 SPECIAL = [0.0, -0.0, 1e-30, -1e-30, 800, -800, 1e30, -1e30, np.inf, -np.inf, np.nan]

@@ -177,7 +177,8 @@ def test_convolution_equals_its_definition_in_any_memory_layout():
     conv, x = nn.Conv2d(2, 3, 2), np.random.default_rng(5).normal(size=(2, 2, 4, 5))
     expected = np.empty((2, 3, 3, 4))
     for n, f, i, j in itertools.product(*map(range, expected.shape)):
-        expected[n, f, i, j] = (x[n, :, i : i + 2, j : j + 2] * conv.weight[f]).sum() + conv.bias[f]
+        window = x[n, :, i : i + 2, j : j + 2]
+        expected[n, f, i, j] = float((window * conv.weight[f]).sum() + conv.bias[f])
     with tg.no_grad():
         for layout in (x, np.asfortranarray(x), x[..., ::-1].copy()[..., ::-1], x.tolist()):
             np.testing.assert_allclose(conv(layout), expected)
@@ -352,10 +353,10 @@ def test_initialisers_refuse_what_they_cannot_fill():
     linear = nn.Linear(3, 2)
     with pytest.raises(ValueError, match=r"shape \(2,\)"):
         nn.init.xavier_normal_(linear.bias)
-    with pytest.raises(TypeError, match="getitem"):
-        nn.init.zeros_(linear.weight[0])
-    with tg.no_grad(), pytest.raises(RuntimeError, match="would be lost"):
-        nn.init.zeros_(linear.weight[0])
+    with pytest.raises(TypeError, match="multiply"):
+        nn.init.zeros_(linear.weight * 2)
+    with pytest.raises(RuntimeError, match="would be lost"):
+        nn.init.zeros_(linear.weight.detach())
     nn.init.ones_(linear.weight.data)
     assert (linear.weight == 1).all()
 

@@ -11,7 +11,7 @@ import pytest
 
 import tinygrad_edu as tg
 from tinygrad_edu import nn, optim
-from tinygrad_edu.mode import thread
+from tinygrad_edu.core import thread
 
 
 class Nested(nn.Module):
@@ -92,7 +92,7 @@ def test_apply_visits_each_module_once_and_the_holder_last():
 def test_nodes_know_their_layer_and_an_error_leaves_no_scope_behind():
     model = mlp()
     output = model(X)
-    assert (output.op.name, output.scope) == ("linear", (model[3], (model, None)))
+    assert (output.op.name, output.node.scope) == ("linear", (model[3], (model, None)))
     with pytest.raises(ValueError):
         model(X.T)
     assert thread.mode.scope is None

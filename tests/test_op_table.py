@@ -11,7 +11,7 @@ from op_table import CASE_IDS, CASES, ELEMENTWISE, OP_TABLE, REDUCTIONS, inverti
 from oracle import assert_same, check_derivatives, gradients, variables
 
 import tinygrad_edu as tg
-from tinygrad_edu.mode import using
+from tinygrad_edu.core import Observer
 
 pytestmark = pytest.mark.filterwarnings("error")
 every_case = pytest.mark.parametrize("name, case", CASES, ids=CASE_IDS)
@@ -44,11 +44,12 @@ def test_the_case_runs_its_op_and_leaves_its_inputs_alone(name, case):
     arrays, ran = case.inputs(np.random.default_rng(1)), set()
     inputs = variables(arrays)
 
-    def evaluate(op, values, options):
-        ran.add(op.name)
-        return op.forward(*values, **options)
+    class Listener(Observer):
+        def evaluate(self, op, values, options):
+            ran.add(op.name)
+            return super().evaluate(op, values, options)
 
-    with using(evaluate=evaluate):
+    with Listener():
         output = case.function(*inputs)
     output.sum().backward()
     assert name in ran

@@ -9,7 +9,7 @@ import pytest
 from oracle import assert_same
 
 import tinygrad_edu as tg
-from tinygrad_edu.mode import using
+from tinygrad_edu.core import Observer
 
 
 def chain(length):
@@ -78,11 +78,12 @@ def test_a_long_chain_meets_no_recursion_limit():
 def test_slices_are_scattered_once_also_in_a_second_derivative():
     scatters = []
 
-    def evaluate(op, values, options):
-        scatters.extend([len(values)] if op.name == "scatter_add" else [])
-        return op.forward(*values, **options)
+    class Counter(Observer):
+        def evaluate(self, op, values, options):
+            scatters.extend([len(values)] if op.name == "scatter_add" else [])
+            return super().evaluate(op, values, options)
 
-    with using(evaluate=evaluate):
+    with Counter():
         second = tg.grad(lambda x: sum(tg.grad(lambda x: sum(row**3 for row in x))(x)))(np.ones(50))
     assert_same(second, np.full(50, 6))
     assert scatters == [50, 50, 50]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import tinygrad_edu as tg
+from tinygrad_edu.core.backprop import has_nan
 from tinygrad_edu.ops import shortcuts
-from tinygrad_edu.zeros import has_nan
 
 
 def test_ops_are_pickled_and_copied_by_name():

@@ -3,22 +3,22 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from .arrays import BroadcastWarning as BroadcastWarning
 from .calculus import grad as grad
 from .calculus import hessian as hessian
 from .calculus import jacobian as jacobian
 from .calculus import jvp as jvp
 from .calculus import value_and_grad as value_and_grad
 from .calculus import vjp as vjp
-from .graph import Op as Op
-from .mode import no_grad as no_grad
+from .core import Op as Op
+from .core import no_grad as no_grad
+from .core.operands import BroadcastWarning as BroadcastWarning
+from .core.registry import register_op as register_op
+from .core.registry import registered_ops as registered_ops
 from .ops import *  # noqa: F403
 from .randomness import get_rng_state as get_rng_state
 from .randomness import manual_seed as manual_seed
 from .randomness import set_rng_state as set_rng_state
-from .registry import register_op as register_op
-from .registry import registered_ops as registered_ops
-from .tensor import Tensor as Tensor
+from .tensors import Tensor as Tensor
 
 # The rest is imported on first use, so that `import tinygrad_edu` costs little more than NumPy.
 _SUBMODULES = ("nn", "optim", "data", "models", "estimators", "viz", "checks")

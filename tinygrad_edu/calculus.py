@@ -8,17 +8,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import ops
-from .arrays import Array, own_copy
-from .backprop import backpropagate
-from .conversions import refusing_conversions
-from .graph import Node, arraylike, is_tracked, value_of
-from .mode import thread, using
-from .tensor import Tensor
+from .core import Array, Node, arraylike, is_tracked, own_copy, thread, using, value_of
+from .core.operands import fitted
+from .guards.conversions import refusing_conversions
+from .ops.reductions import in_forward_mode
+from .tensors import Tensor, backpropagate
 from .trees import leaves, leaves_like, map_leaves, rebuilt
-from .updates import fitted
 
 Function: TypeAlias = Callable[..., Any]
 Argnums: TypeAlias = int | Sequence[int]
+
+_LARGEST_JACOBIAN = 500_000_000  # elements: 4 GB in float64
 
 
 class _Recording:
@@ -30,11 +30,9 @@ class _Recording:
             raise ValueError(f"found nothing to differentiate with respect to in {arguments!r}")
         self.arguments = arguments
         self.aux: Any
-        self.as_tensors = any(isinstance(leaf, Node) for leaf in given)
-        self.variables = [
-            ops.copy(leaf) if is_tracked(leaf) else Tensor(leaf, requires_grad=True)
-            for leaf in given
-        ]
+        self.as_tensors = any(isinstance(leaf, Tensor) for leaf in given)
+        self.variables = [ops.copy(leaf) if is_tracked(leaf) else _variable(leaf) for leaf in given]
+        self.sources = [variable.node for variable in self.variables]  # whatever f writes
         with using(recording=True), refusing_conversions("the function"):
             self.result = f(rebuilt(arguments, self.variables))
             if has_aux and not (isinstance(self.result, tuple | list) and len(self.result) == 2):
@@ -42,32 +40,37 @@ class _Recording:
             self.result, self.aux = self.result if has_aux else (self.result, None)
             if self.result is None:
                 raise TypeError("the function returned None: is a return missing?")
-            self.outputs = [_as_tensor(leaf) for leaf in leaves(self.result)]
+            self.outputs = [Tensor.of(_as_tensor(leaf).node) for leaf in leaves(self.result)]
         # If the result depends on tracked tensors from outside, someone may differentiate it again.
         self.nested = thread.mode.recording and self._reaches_outside(self.outputs)
 
     def _reaches_outside(self, ends: list[Tensor]) -> bool:
-        seen = {node for node in ends if node.requires_grad}
+        seen = {end.node for end in ends if end.requires_grad}
         stack = list(seen)
         while stack:
             node = stack.pop()
-            if node.serial < self.variables[0].serial:
+            if node.serial < self.sources[0].serial:
                 return True
-            sources = {node.inputs[p] for p in node.tracked} - seen if node.op else set()
+            sources = {node.inputs[p] for p in node.tracked} - seen
             seen |= sources
             stack += sources
         return False
 
-    def pull_back(self, cotangents: Sequence[Array]) -> list[Array]:
+    def pull_back(self, cotangents: Sequence[Any]) -> list[Any]:
         """One gradient for each variable, given one for each output (or None for zero)."""
-        return _pulled_back(self.outputs, cotangents, self.variables, self.nested)
+        return _pulled_back(self.outputs, cotangents, self.sources, self.nested)
 
     @functools.cached_property
-    def _transposed(self) -> tuple[list[Tensor], list[Tensor]]:
+    def _transposed(self) -> tuple[list[Tensor], list[Node]]:
         """Pulling back is linear in the cotangents, so its own pull-back pushes forward."""
         dummies = [Tensor(np.ones(y.shape, _float_dtype(y)), True) for y in self.outputs]
-        with using(recording=True), refusing_conversions("a rule of one of your ops"):
-            return [*map(_as_tensor, self.pull_back(dummies))], dummies
+        token = in_forward_mode.set(True)
+        try:
+            with using(recording=True), refusing_conversions("a rule of one of your ops"):
+                gradients = [*map(_as_tensor, self.pull_back(dummies))]
+        finally:
+            in_forward_mode.reset(token)
+        return gradients, [dummy.node for dummy in dummies]
 
     def can_push_forward(self) -> bool:
         """Not if a user's rule only works on plain arrays."""
@@ -75,12 +78,12 @@ class _Recording:
             return bool(self._transposed)
         return False
 
-    def push_forward(self, tangents: Sequence[Array]) -> list[Array]:
+    def push_forward(self, tangents: Sequence[Any]) -> list[Any]:
         """One tangent for each output, given one for each variable (or None for zero)."""
         gradients, dummies = self._transposed
         return _pulled_back(gradients, tangents, dummies, self.nested)
 
-    def handed_out(self, value: Array, keep_graph: bool = False) -> Array:
+    def handed_out(self, value: Any, keep_graph: bool = False) -> Any:
         """Plain data for plain data, Tensors for Tensors, and a graph only where it is needed."""
         if (self.nested or keep_graph) and is_tracked(value):
             return value
@@ -99,18 +102,23 @@ class _Recording:
 
 
 def _pulled_back(
-    outputs: list[Tensor], cotangents: Sequence[Array], sources: list[Tensor], create_graph: bool
-) -> list[Array]:
-    totals: dict[Tensor, Array] = {}
+    outputs: list[Tensor], cotangents: Sequence[Any], sources: list[Node], create_graph: bool
+) -> list[Any]:
+    totals: dict[Node, Any] = {}
     for output, seed in zip(outputs, cotangents, strict=True):
         if seed is None or not output.requires_grad:
             continue
         with using(recording=create_graph or is_tracked(seed)):
-            gradients = backpropagate(output, seed, create_graph, sources)
+            gradients = backpropagate(output.node, seed, create_graph, sources)
             for source in filter(gradients.__contains__, sources):
                 part = gradients[source]
                 totals[source] = totals[source] + part if source in totals else part
-    return [totals[x] if x in totals else np.zeros(x.shape, x.dtype) for x in sources]
+    return [totals[x] if x in totals else np.zeros(x.value.shape, x.value.dtype) for x in sources]
+
+
+def _variable(data: Any) -> Tensor:
+    leaf = Tensor(data, requires_grad=True)
+    return data.result_class.of(leaf.node) if isinstance(data, Tensor) else leaf  # type: ignore[return-value]
 
 
 def _as_tensor(data: Any) -> Tensor:
@@ -121,11 +129,13 @@ def _float_dtype(x: Tensor) -> Any:
     return x.dtype if x.dtype.kind == "f" else np.float64
 
 
-def _directions(form: Any, given: Any, tensors: list[Tensor], purpose: str) -> list[Array]:
+def _directions(form: Any, given: Any, tensors: list[Tensor], purpose: str) -> list[Any]:
     """Check the user's tangents or cotangents against the tensors that they belong to."""
     directions = []
     for leaf, tensor in zip(leaves_like(form, given), tensors, strict=True):
-        value = fitted(leaf, tensor, purpose) if tensor.dtype.kind == "f" else None
+        value = (
+            fitted(value_of(leaf), value_of(tensor), purpose) if tensor.dtype.kind == "f" else None
+        )
         directions.append(leaf.astype(tensor.dtype) if is_tracked(leaf) else value)
     return directions
 
@@ -211,6 +221,11 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     def jacobian_at(*args: Any, **kwargs: Any) -> Any:
         call = _record(f, argnums, has_aux, args, kwargs)
         xs, ys = call.variables, call.outputs
+        if (size := sum(x.size for x in xs) * sum(y.size for y in ys)) > _LARGEST_JACOBIAN:
+            raise ValueError(
+                f"this Jacobian would have {size:,} elements, and the limit is "
+                f"{_LARGEST_JACOBIAN:,}: multiply by it with jvp or vjp, or take a part of it"
+            )
         # One sweep gives a row or a column, so take whichever there are far fewer of.
         by_column = 2 * sum(x.size for x in xs) + 2 < sum(y.size for y in ys)
         by_column = by_column and call.can_push_forward()

@@ -17,7 +17,7 @@ import numpy as np
 from safetensors import SafetensorError, deserialize, safe_open
 from safetensors.numpy import save_file
 
-from .arrays import Array
+from .core import Array
 
 __all__ = ["load", "save"]
 

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import randomness
-from .arrays import Array
-from .graph import Node, arraylike
+from .core import Array, Variable, arraylike
 
 Item = TypeVar("Item")
 
@@ -58,7 +57,7 @@ def _column(data: Any) -> Array:
     if type(data) in (np.ndarray, np.memmap):
         return data  # as it is, so that a memory-mapped file is only read a batch at a time
     is_flat = isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1
-    if is_flat and not isinstance(data, Node) and isinstance(next(iter(data), None), str):
+    if is_flat and not isinstance(data, Variable) and isinstance(next(iter(data), None), str):
         return np.asarray(data)  # labels or file names
     return arraylike(data)
 

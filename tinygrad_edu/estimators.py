@@ -11,14 +11,12 @@ from typing import Any, Self
 import numpy as np
 
 from . import nn, optim, randomness
-from .arrays import Array
 from .compiler import JittedIfPossible
+from .core import Array, using, value_of
 from .data import progress
 from .extras import import_extra
 from .fitting import DivergenceError, refuse_missing, undone_on_error
-from .graph import value_of
-from .mode import using
-from .tensor import Tensor
+from .tensors import Tensor
 
 import_extra("sklearn", "sklearn")
 

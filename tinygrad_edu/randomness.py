@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, Shape
-from .graph import Op, value_of
-from .tensor import Tensor
-from .updates import update
+from .core import Array, Op, Shape, value_of
+from .tensors import Tensor
+from .writes.updates import update
 
 key = Tensor([int.from_bytes(os.urandom(7)), 0], name="random key")
 _key_in_use = ContextVar("key", default=key)  # all threads share `key`, outside `private_stream`

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from ..backprop import backpropagate
-from ..tensor import Tensor
+from ..core import Array, Node
+from ..tensors import Tensor, backpropagate
 from .probing import Curve
 from .reading import constants_of, name_of, sources_of
 
@@ -23,14 +22,14 @@ _SCALINGS = ("add", "subtract", "multiply", "negative", "copy", "astype")
 
 @dataclass(frozen=True, eq=False)
 class Activation:
-    source: Tensor  # what it is applied to
-    end: Tensor
-    steps: list[Tensor]
+    source: Node  # what it is applied to
+    end: Node
+    steps: list[Node]
     saturates: bool  # flat on both sides, like a sigmoid; otherwise on one, like a ReLU
     slopes: Array  # at each element, as a share of the function's steepest
 
     @property
-    def node(self) -> Tensor:
+    def node(self) -> Node:
         """The step to name in a finding."""
         if len(self.steps) > 1 and not _is_scaling(self.end) and len(self.end.tracked) > 1:
             return self.end
@@ -39,13 +38,13 @@ class Activation:
 
 
 class _Run(NamedTuple):
-    source: Tensor
-    steps: frozenset[Tensor]
+    source: Node
+    steps: frozenset[Node]
 
 
-def find_activations(nodes: list[Tensor]) -> Iterator[Activation]:
+def find_activations(nodes: list[Node]) -> Iterator[Activation]:
     """The activations, last first, among a graph's ops, which run from the oldest to the output."""
-    runs: dict[Tensor, _Run] = {}
+    runs: dict[Node, _Run] = {}
     ends = {nodes[-1]}
     for node in nodes:
         if run := _run_through(node, runs):
@@ -60,7 +59,7 @@ def find_activations(nodes: list[Tensor]) -> Iterator[Activation]:
                 ends.update(sources_of(end))
 
 
-def _is_scaling(node: Tensor) -> bool:
+def _is_scaling(node: Node) -> bool:
     """Whether the op only scales or shifts its one variable input."""
     name = name_of(node)
     linear = name in _SCALINGS or (name == "divide" and node.tracked == [0])
@@ -68,10 +67,10 @@ def _is_scaling(node: Tensor) -> bool:
     return linear and len(node.tracked) == 1 and not any(map(np.ndim, constants))
 
 
-def _run_through(node: Tensor, runs: dict[Tensor, _Run]) -> _Run | None:
+def _run_through(node: Node, runs: dict[Node, _Run]) -> _Run | None:
     """The run that `node` continues or starts, or None if the op is not elementwise."""
     inputs = sources_of(node)
-    if not node.size or any(x.shape != node.shape for x in inputs):
+    if not node.value.size or any(x.value.shape != node.value.shape for x in inputs):
         return None
     if _is_scaling(node) and inputs[0] not in runs and name_of(node) in ("add", "subtract"):
         return None  # a shift, like a bias, belongs to the layer before
@@ -86,29 +85,23 @@ def _run_through(node: Tensor, runs: dict[Tensor, _Run]) -> _Run | None:
     return None
 
 
-def _is_elementwise(node: Any, source: Tensor) -> bool:
+def _is_elementwise(node: Any, source: Node) -> bool:
     if _is_scaling(node):
         return True
-    seen = _value_seen(source, node)
+    seen = source.value
     if any(_on_grid(constant, seen) is None for constant in constants_of(node).values()):
         return False
     # Such an op gives the same for a few elements alone as for the whole array.
-    few = [np.ravel(x)[:-4:-1] if np.shape(x) == node.shape else x for x in node.saved]
+    few = [
+        np.ravel(x)[:-4:-1] if np.shape(x) == node.value.shape else x
+        for x in (node.value, *node.input_values)
+    ]
     try:
         alone = node.op.forward(*few[1:], **node.options)
         single = node.op.forward(*(x[:1] if np.ndim(x) else x for x in few[1:]), **node.options)
         return alone.shape == few[0].shape and np.allclose([*alone, *single], [*few[0], few[0][0]])
     except Exception:  # whatever it raises, it needs its input's shape
         return False
-
-
-def _value_seen(source: Tensor, user: Tensor) -> Array:
-    """The source's value in this graph, even if it is a parameter that was updated since."""
-    if source.op:
-        return source.saved[0]
-    while not (slots := [p for p in user.tracked if user.inputs[p] is source]):
-        user = sources_of(user)[0]
-    return user.saved[slots[0] + 1]
 
 
 def _on_grid(constant: Array, seen: Array) -> Array:
@@ -130,9 +123,9 @@ def _on_grid(constant: Array, seen: Array) -> Array:
     return np.where(np.clip(0, low, high) < _GRID, above, below) if low < high else None
 
 
-def _judged(source: Tensor, steps: list[Any]) -> Activation | None:
+def _judged(source: Node, steps: list[Any]) -> Activation | None:
     end = steps[-1]
-    seen, curves = _value_seen(source, end), {source: _GRID}
+    seen, curves = source.value, {source: _GRID}
     try:
         for step in steps:
             operands = {p: _on_grid(value, seen) for p, value in constants_of(step).items()}
@@ -148,19 +141,20 @@ def _judged(source: Tensor, steps: list[Any]) -> Activation | None:
     flat_sides = sum(curve.flat_sides(1e-3 * steepest))
     if not flat_sides or abs(values[-1] - values[0]) < np.ptp(values) / 2:  # no bump
         return None
-    ones = np.ones(end.shape, end.dtype)[()]
+    ones = np.ones(end.value.shape, end.value.dtype)[()]
     local = np.abs(_slopes_along(source, steps, ones)) / steepest
     # A capped ReLU is off for half of its inputs by design, which is no saturation.
     is_rectifier = flat_sides == 1 or curve.slope_at(-0.1) == 0 < curve.slope_at(0.1)
     return Activation(source, end, steps, not is_rectifier, local)
 
 
-def _slopes_along(source: Tensor, steps: list[Any], ones: Array) -> Array:
+def _slopes_along(source: Node, steps: list[Any], ones: Array) -> Array:
     """The run's own slopes, from a copy of it that is cut off from the rest of the graph."""
-    copies = {source: Tensor(_value_seen(source, steps[-1]), requires_grad=True)}
+    copies = {source: Tensor(source.value, requires_grad=True)}
     for step in steps:
         operands = [
-            copies[x] if p in step.tracked else step.saved[p + 1] for p, x in enumerate(step.inputs)
+            copies[x] if p in step.tracked else step.input_values[p]
+            for p, x in enumerate(step.inputs)
         ]
         copies[step] = step.op(*operands, **step.options)
-    return backpropagate(copies[steps[-1]], ones)[copies[source]]
+    return backpropagate(copies[steps[-1]].node, ones)[copies[source].node]

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, user_frame
-from ..backprop import Sent, sweep
-from ..graph import Op, next_serial, value_of
-from ..mode import thread, using
-from ..tensor import Tensor
+from ..core import Array, Node, Observer, Op, next_serial, using, value_of
+from ..core.backprop import sweep
+from ..core.mode import Sent
+from ..core.operands import user_frame
 from .nonfinite import backward_birth, describe_birth, fix_for
 
 _BLOWS_UP = ("log", "log1p", "exp", "expm1", "divide", "reciprocal", "power")
@@ -39,20 +38,17 @@ def detect_anomaly() -> Iterator[None]:
     An error from the backward pass quotes the line of the forward call. Unlike `diagnose`, this
     cannot know that a value will be masked later, but infinities that you pass in are let through.
     """
-    guard = _Guard()
-    with using(evaluate=guard.evaluate, watch=guard.watch):
+    with _Guard():
         yield
 
 
-class _Guard:
+class _Guard(Observer):
     def __init__(self) -> None:
-        self._outer_evaluate, self._outer_watch = thread.mode.evaluate, thread.mode.watch
         self._calls: deque[tuple[int, str, int]] = deque(maxlen=1_000_000)  # serial, file, line
 
     def evaluate(self, op: Op, values: list[Array], options: dict[str, Any]) -> Array:
-        outer = self._outer_evaluate
-        with using(evaluate=outer), np.errstate(all="ignore"):  # ops inside an op are its business
-            output = outer(op, values, options) if outer else op.forward(*values, **options)
+        with using(observer=self.outer), np.errstate(all="ignore"):  # inner ops are its business
+            output = super().evaluate(op, values, options)
         frame = user_frame()[0]
         line = frame.f_code.co_filename, frame.f_lineno
         if not self._calls or self._calls[-1][1:] != line:
@@ -68,9 +64,8 @@ class _Guard:
             raise AnomalyError(f"{message}. Fix: {fix_for(op.name, causes)}.", op.name, *line)
         return output
 
-    def watch(self, node: Tensor, grad: Array, sent: list[Sent]) -> None:
-        if self._outer_watch:
-            self._outer_watch(node, grad, sent)
+    def sent_back(self, node: Node, grad: Array, sent: list[Sent]) -> None:
+        super().sent_back(node, grad, sent)
         for position, _, gradient in sent:
             part = value_of(gradient)
             if isinstance(part, np.ndarray | np.generic) and not np.isfinite(part).all():
@@ -81,6 +76,6 @@ class _Guard:
 
 
 def _in_backward() -> bool:
-    """Inside a rule, an infinity may yet meet a zero gradient: `watch` judges the outcome."""
+    """Inside a rule, an infinity may yet meet a zero gradient: `sent_back` judges the outcome."""
     frames = traceback.walk_stack(sys._getframe())
     return any(frame.f_code is sweep.__code__ for frame, _ in frames)

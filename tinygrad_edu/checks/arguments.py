@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..graph import value_of
-from ..tensor import Tensor
+from ..core import Array, value_of
+from ..tensors import Tensor
 from ..trees import leaves, leaves_like, rebuilt
 from .reports import GradientError
 from .sandbox import widened

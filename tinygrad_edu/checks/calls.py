@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..backprop import backpropagate
-from ..graph import value_of
-from ..tensor import Tensor
+from ..core import Array, Node
+from ..tensors import Tensor, backpropagate
 from ..trees import leaves
+from ..writes.borrowing import leaf_like
 from .comparison import Claim
 from .sandbox import Sandbox, widened
 from .slopes import EPSILON
@@ -26,22 +25,28 @@ class Call:
         by_hand: Callable[[], list[Array]] | None = None,
     ) -> None:
         self.sandbox, self.function, self.values, self.by_hand = sandbox, function, values, by_hand
-        self.outputs = self.run({})
+        self.variables = self._leaves({})  # the nodes that `outputs` were computed from
+        self.outputs = self._outputs(self.variables)
         self.hand_gradients = None
         if by_hand is not None:
-            self._load({})
+            sandbox.rewind(self.variables)
             self.hand_gradients = dict(zip(values, by_hand(), strict=True))
 
-    def run(self, changes: dict[Tensor, Array]) -> list[Tensor]:
-        self._load(changes)
+    def run(self, changes: dict[Tensor, Array]) -> list[Node]:
+        return self._outputs(self._leaves(changes))
+
+    def _outputs(self, variables: dict[Tensor, Node]) -> list[Node]:
+        self.sandbox.rewind(variables)
         result = self.function()
         if result is None:
             raise TypeError(
                 "the function returned None, but expected a tensor: is a return missing?"
             )
-        return [leaf if isinstance(leaf, Tensor) else Tensor(leaf) for leaf in leaves(result)]
+        return [
+            (leaf if isinstance(leaf, Tensor) else Tensor(leaf)).node for leaf in leaves(result)
+        ]
 
-    def attempt(self, changes: dict[Tensor, Array]) -> list[Tensor]:
+    def attempt(self, changes: dict[Tensor, Array]) -> list[Node]:
         """No outputs if the function refuses these values, as it does a label of 2.0001."""
         try:
             return self.run(changes)
@@ -56,10 +61,9 @@ class Call:
     def moved(self, changes: dict[Tensor, Array]) -> "Call":
         return Call(self.sandbox, self.function, self.values | changes, self.by_hand)
 
-    def _load(self, changes: dict[Tensor, Array]) -> None:
-        self.sandbox.rewind()
-        for variable, value in self.values.items():
-            variable._value = changes.get(variable, value)
+    def _leaves(self, changes: dict[Tensor, Array]) -> dict[Tensor, Node]:
+        values = self.values | changes
+        return {x: leaf_like(x.node, value, requires_grad=True) for x, value in values.items()}
 
 
 class Partial(Claim):
@@ -67,10 +71,11 @@ class Partial(Claim):
 
     def __init__(self, call: Call, variable: Tensor, is_one_op: bool = False) -> None:
         self.call, self.variable, self.is_one_op = call, variable, is_one_op
+        self.source = call.variables[variable]
         self.shape = call.values[variable].shape
         self.point = call.values[variable].ravel()
-        self._shapes = [output.shape for output in call.outputs]
-        self._values = [value_of(output) for output in call.outputs]
+        self._shapes = [output.value.shape for output in call.outputs]
+        self._values = [output.value for output in call.outputs]
         self.output = self._joined(self._values)
         if call.hand_gradients and call.hand_gradients[variable].dtype == np.float32:
             self.precision = float(np.finfo(np.float32).eps)
@@ -84,23 +89,23 @@ class Partial(Claim):
 
     def value(self, point: Array) -> Array:
         outputs = self.call.attempt(self.shaped(point))
-        if [output.shape for output in outputs] != self._shapes:
+        if [output.value.shape for output in outputs] != self._shapes:
             return np.full(self.output.shape, np.nan)
-        return self._joined([output._value for output in outputs])
+        return self._joined([output.value for output in outputs])
 
     def gradient(self, weights: Array) -> Array:
         if self.call.hand_gradients is not None:
             return weights[0] * widened(self.call.hand_gradients[self.variable]).ravel()
         total = np.zeros(self.point.shape)
         for gradients in self._sweeps(weights):
-            total += np.ravel(gradients.get(self.variable, 0.0))
+            total += np.ravel(gradients.get(self.source, 0.0))
         return total
 
     def noise(self, weights: Array) -> float:
         if self.call.hand_gradients is not None:
             return 0.0
         effects = (
-            np.nan_to_num(np.abs(grad * node.saved[0]), posinf=0).max(initial=0)
+            np.nan_to_num(np.abs(grad * node.value), posinf=0).max(initial=0)
             for gradients in self._sweeps(weights)
             for node, grad in gradients.items()
             if node.op
@@ -119,7 +124,7 @@ class Partial(Claim):
             seed = weights[start : start + value.size].reshape(value.shape)[()]
             start += value.size
             if output.requires_grad:
-                sweeps.append(backpropagate(output, seed, sources=[self.variable]))
+                sweeps.append(backpropagate(output, seed, sources=[self.source]))
         return sweeps
 
     def _joined(self, values: Sequence[Array]) -> Array:

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..backprop import backpropagate
-from ..graph import value_of
-from ..tensor import Tensor
+from ..core import Array, Node, value_of
+from ..tensors import Tensor, backpropagate
 from ..trees import leaves
 from .calls import Call, Partial
 from .comparison import TOLERANCE, Comparison, Mismatch
@@ -51,7 +49,7 @@ class Checker:
                 if error.analytic and np.isfinite(error.analytic):
                     raise
 
-    def _check_rules(self, sandbox: Sandbox, node: Tensor) -> None:
+    def _check_rules(self, sandbox: Sandbox, node: Node) -> None:
         """On its own, an op's fault cannot hide behind a larger term, nor be blamed on another."""
         op, (function, variables) = name_of(node), _alone(node)
         call = Call(sandbox, function, {x: value_of(x) for x in variables})
@@ -66,9 +64,9 @@ class Checker:
         if op not in self.report.ops:
             self.report.ops.append(op)
 
-    def _check_rules_are_differentiable(self, sandbox: Sandbox, node: Tensor, level: int) -> None:
+    def _check_rules_are_differentiable(self, sandbox: Sandbox, node: Node, level: int) -> None:
         op, (function, variables) = name_of(node), _alone(node)
-        seed = Tensor(_weights(node.shape), requires_grad=True)
+        seed = Tensor(_weights(node.value.shape), requires_grad=True)
         names = {x: f"input {p}" for p, x in zip(node.tracked, variables, strict=True)}
         names[seed] = "grad"
         subject = f"at order {level}, the derivative of the rule of {located(node)}"
@@ -136,25 +134,26 @@ def _culprit(call: Call, found: list[Mismatch]) -> tuple[str, str] | None:
     """An op whose rules pass on their own, but not with the gradient that really arrives."""
     for output in call.outputs:
         if output.requires_grad and not np.isfinite(found[0].analytic):
-            for finding in diagnose(output):
+            for finding in diagnose(Tensor.of(output)):
                 if finding.kind == "non-finite":
                     return finding.op, f"{finding.message}: {finding.fix}"
     for node in _affected(call):
         function, variables = _alone(node)
-        output, seed = function(), _weights(node.shape)[()]
+        output, seed = function().node, _weights(node.value.shape)[()]
         usual = backpropagate(output, seed)
         for factor in (-(2.0**20), 2.0**-20):  # these scale without rounding
             scaled = backpropagate(output, seed * factor)
             if not all(
-                np.allclose(scaled[x] / factor, usual[x], equal_nan=True) for x in variables
+                np.allclose(scaled[x.node] / factor, usual[x.node], equal_nan=True)
+                for x in variables
             ):
                 return name_of(node), f"the rule of {located(node)} is not proportional to grad"
     return None
 
 
-def _affected(call: Call, variables: list[Tensor] | None = None) -> list[Tensor]:
+def _affected(call: Call, variables: list[Tensor] | None = None) -> list[Node]:
     """The nodes that lie between the call's variables, or some of them, and its outputs."""
-    reached, nodes = set(variables or call.values), []
+    reached, nodes = {call.variables[x] for x in variables or call.values}, []
     for node in history(call.outputs):
         if not reached.isdisjoint(sources_of(node)):
             reached.add(node)
@@ -164,7 +163,7 @@ def _affected(call: Call, variables: list[Tensor] | None = None) -> list[Tensor]
 
 def _alone(node: Any) -> tuple[Callable[[], Any], list[Tensor]]:
     """The node's op as a function of fresh variables, which hold the values that it saw."""
-    operands = node.saved[1:]
+    operands = list(node.input_values)
     for position in node.tracked:
         operands[position] = Tensor(operands[position], requires_grad=True)
     return lambda: node.op(*operands, **node.options), [operands[p] for p in node.tracked]
@@ -176,12 +175,12 @@ def _differentiated(
     """The gradients of a weighted sum of the function's outputs, as a graph."""
 
     def gradients() -> list[Array]:
-        found = []
+        found, sources = [], [x.node for x in variables]
         for output in leaves(function()):
             if isinstance(output, Tensor) and output.requires_grad:
                 weights = Tensor(_weights(output.shape)) if seed is None else seed
-                sweep = backpropagate(output, weights, create_graph=True, sources=variables)
-                found += [sweep[x] for x in variables if x in sweep]
+                sweep = backpropagate(output.node, weights, create_graph=True, sources=sources)
+                found += [sweep[x] for x in sources if x in sweep]
         return found
 
     return gradients
@@ -223,7 +222,7 @@ def _error(
         which, flat = claim.output_index(worst.output_element)
         several = len(claim.call.outputs) > 1
         place += f" (for output{f' {which}' * several}"
-        place += f"{at_element(index_of(flat, claim.call.outputs[which].shape))})"
+        place += f"{at_element(index_of(flat, claim.call.outputs[which].value.shape))})"
     digits = 7 if worst.size > 1e-6 * abs(worst.numeric) else 14
     message = (
         f"{subject} is wrong{place}\n"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..core import Array
 from .reading import norm
 from .slopes import EPSILON, TINY, Slopes, measure
 

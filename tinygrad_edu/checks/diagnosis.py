@@ -1,14 +1,12 @@
 """`diagnose`: why is the model not learning?"""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..backprop import Sent, backpropagate
-from ..mode import using
-from ..tensor import Tensor
+from ..core import Array, Node, Observer, using
+from ..core.mode import Sent
+from ..tensors import Tensor, backpropagate
 from .activations import find_activations
 from .findings import Finding
 from .layers import uneven_gradients
@@ -38,30 +36,37 @@ def diagnose(output: Tensor) -> list[Finding]:
         )
     if output.op is None:
         return []
-    with using(recording=True, evaluate=None, watch=None), np.errstate(all="ignore"):
-        if findings := born_forward(output):
+    end = output.node
+    with using(recording=True, observer=None), np.errstate(all="ignore"):
+        if findings := born_forward(end):
             return findings  # everything after a NaN is noise
-        gradients, spoiled_by = _sweep(output)
-        nodes = history([output])
+        gradients, spoiled_by = _sweep(end)
+        nodes = history([end])
         activations = list(find_activations(nodes))[::-1]
         return [
-            *born_backward(output, gradients, spoiled_by),
+            *born_backward(end, gradients, spoiled_by),
             *stuck_units(activations, nodes),
             *uneven_gradients(nodes, gradients, {activation.end for activation in activations}),
         ]
 
 
-def _sweep(output: Tensor) -> tuple[dict[Any, Array], dict[Tensor, list[Tensor]]]:
-    """Every node's gradient, and for each node the ops that sent it a NaN or an infinity."""
-    spoiled_by = defaultdict(list)
+class _Spoiling(Observer):
+    """Lists, for each node, the ops that sent it a NaN or an infinity."""
 
-    def watch(node: Tensor, grad: Array, sent: list[Sent]) -> None:
+    def __init__(self) -> None:
+        self.spoiled_by: dict[Node, list[Node]] = defaultdict(list)
+
+    def sent_back(self, node: Node, grad: Array, sent: list[Sent]) -> None:
         for position, _, gradient in sent:
             if not np.isfinite(gradient).all():
-                spoiled_by[node.inputs[position]].append(node)
+                self.spoiled_by[node.inputs[position]].append(node)
 
+
+def _sweep(output: Node) -> tuple[dict[Node, Array], dict[Node, list[Node]]]:
+    """Every node's gradient, and for each node the ops that spoiled it."""
+    value = output.value
     # Uneven weights, because the plain sum of a softmax is constant and has no gradient.
-    weights = np.random.default_rng(0).uniform(0.5, 1.5, output.shape) if output.size > 1 else 1.0
-    seed = np.where(np.isfinite(output.saved[0]), weights, 0).astype(output.dtype)[()]
-    with using(watch=watch):
-        return backpropagate(output, seed), spoiled_by
+    weights = np.random.default_rng(0).uniform(0.5, 1.5, value.shape) if value.size > 1 else 1.0
+    seed = np.where(np.isfinite(value), weights, 0).astype(value.dtype)[()]
+    with _Spoiling() as observer:
+        return backpropagate(output, seed), observer.spoiled_by

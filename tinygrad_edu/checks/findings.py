@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from ..tensor import Tensor
+from ..core import Node
+from ..tensors import Tensor, tensor_at
 
 Kind: TypeAlias = Literal["non-finite", "dead", "saturated", "vanishing", "exploding"]
 
@@ -17,15 +18,20 @@ class Finding:
     """
 
     kind: Kind
-    node: Tensor
+    origin: Node
     value: float
     message: str
     fix: str
 
     @property
+    def node(self) -> Tensor:
+        """The tensor at which the trouble begins."""
+        return tensor_at(self.origin)  # type: ignore[no-any-return]
+
+    @property
     def op(self) -> str:
         """The name of the op that made `node`."""
-        return self.node.op.name if self.node.op else "input"
+        return self.origin.op.name if self.origin.op else "input"
 
     def __repr__(self) -> str:
         return f"{self.kind}: {self.message}. Fix: {self.fix}."

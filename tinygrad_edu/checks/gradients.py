@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from .. import randomness
-from ..graph import value_of
-from ..tensor import Tensor
+from ..core import value_of
+from ..nn.paths import modules_in
+from ..tensors import Tensor
 from .arguments import Arguments
 from .calls import Call
 from .checker import Checker
 from .nonfinite import born_forward
-from .reading import history, outermost_module, sources_of
+from .reading import history, sources_of
 from .reports import GradientError, Report
 from .sandbox import Sandbox
+
+_HIGHEST_ORDER = 6
 
 
 def gradcheck(
@@ -36,15 +39,17 @@ def gradcheck(
         raise TypeError(f"gradcheck expected a function, found {type(f).__name__}: pass a lambda")
     if not isinstance(order, int | np.integer) or order < 1:
         raise ValueError(f"gradcheck expected a whole order of 1 or more, but found {order!r}")
+    if order > _HIGHEST_ORDER:
+        raise ValueError(
+            f"gradcheck goes up to order {_HIGHEST_ORDER}, but found order={order}: each order "
+            "multiplies the graph's size, and finite differences lose their digits"
+        )
     if gradient is not None and order > 1:
         raise ValueError(
             "gradient= is a first derivative: for the second, pass it to gradcheck as f"
         )
     arguments = Arguments(_unpacked(f, inputs), wrt, keep_arrays=gradient is not None)
     with Sandbox().entered() as sandbox:
-        sandbox.borrow(*arguments.names)
-        for variable in arguments.names:
-            variable.requires_grad = True
         values = {variable: value_of(variable) for variable in arguments.names}
         by_hand = None if gradient is None else lambda: arguments.gradients_from(gradient)
         call = Call(sandbox, lambda: f(*arguments.current()), values, by_hand)
@@ -61,7 +66,7 @@ def gradcheck(
                 report.notes += _unused(call, names)
         else:
             checker.check_whole(call, "the hand-written gradient")
-        if sandbox.has_used(randomness.key):
+        if randomness.key in sandbox.loans:
             report.notes.append("the function is random: checked with one draw held fixed")
     return report
 
@@ -77,7 +82,7 @@ def _unpacked(f: Callable[..., Any], inputs: tuple[Any, ...]) -> tuple[Any, ...]
 
 
 def _require_checkable(call: Call) -> None:
-    first, second = ([value_of(y) for y in ys] for ys in (call.outputs, call.run({})))
+    first, second = ([y.value for y in ys] for ys in (call.outputs, call.run({})))
     for output, value in zip(call.outputs, first, strict=True):
         if np.isnan(value).any() or (value.size and np.isinf(value).all()):
             causes = born_forward(output) if output.op else []
@@ -88,7 +93,7 @@ def _require_checkable(call: Call) -> None:
             )
     if not any(value.size for value in first):
         raise ValueError("the function returned no values, so there is nothing to check")
-    runs = [second, *([value_of(y) for y in call.run({})] for _ in range(2))]
+    runs = [second, *([y.value for y in call.run({})] for _ in range(2))]
     if not all(len(run) == len(first) and all(map(np.array_equal, first, run)) for run in runs):
         raise GradientError(
             "the function is random, or keeps state: two calls on the same inputs gave different "
@@ -98,15 +103,14 @@ def _require_checkable(call: Call) -> None:
 
 def _unused(call: Call, names: dict[Tensor, str]) -> list[str]:
     used = {*call.outputs, *(x for node in history(call.outputs) for x in sources_of(node))}
-    unused = [names[variable] for variable in call.values if variable not in used]
+    unused = [names[variable] for variable in call.values if call.variables[variable] not in used]
     if len(unused) == len(call.values):
         raise ValueError("the function never uses the tensors in wrt=: are they another model's?")
     return [f"not used by the function: {', '.join(unused)}"] if unused else []
 
 
 def _parameter_paths(call: Call) -> dict[Tensor, str]:
-    models = {id(model): model for model in map(outermost_module, history(call.outputs))}
-    models.pop(id(None), None)
+    models = {id(m): m for node in history(call.outputs) for m in modules_in(node.scope)[:1]}
     if len(models) != 1:  # two models would both have a "weight"
         return {}
     return {tensor: path for path, tensor in models.popitem()[1].named_parameters()}

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..tensor import Tensor
+from ..core import Array, Node
 from .findings import Finding, Kind
 from .reading import located, name_of, norm, sources_of
 
@@ -20,17 +19,17 @@ _FIXES = {
 }
 
 
-def underlying(node: Tensor) -> Tensor:
+def underlying(node: Node) -> Node:
     while name_of(node) in ("reshape", "transpose", "astype"):
         node = node.inputs[0]
     return node
 
 
-def is_weight(node: Tensor) -> bool:
+def is_weight(node: Node) -> bool:
     return underlying(node).op is None
 
 
-def is_layer(node: Tensor) -> bool:
+def is_layer(node: Node) -> bool:
     """Whether the op multiplies by weights, trainable or frozen."""
     if name_of(node) in ("matmul", "linear", "conv2d", "einsum"):
         return True
@@ -40,7 +39,7 @@ def is_layer(node: Tensor) -> bool:
 
 
 def uneven_gradients(
-    nodes: list[Tensor], gradients: dict[Any, Array], activations: set[Tensor]
+    nodes: list[Node], gradients: dict[Any, Array], activations: set[Node]
 ) -> Iterator[Finding]:
     chain = _deepest_chain(nodes, gradients, is_layer)
     if len(chain) < _FEWEST_LAYERS:  # activations alone can make a deep chain
@@ -67,10 +66,10 @@ def uneven_gradients(
 
 
 def _deepest_chain(
-    nodes: list[Tensor], gradients: dict[Any, Array], counts: Callable[[Tensor], bool]
-) -> list[Tensor]:
+    nodes: list[Node], gradients: dict[Any, Array], counts: Callable[[Node], bool]
+) -> list[Node]:
     """The longest path of layers. Among equals it takes the one with the largest gradients."""
-    best: dict[Tensor, tuple[int, float, Any]] = {}  # layers, the last one's gradient, linked list
+    best: dict[Node, tuple[int, float, Any]] = {}  # layers, the last one's gradient, linked list
     for node in nodes:
         behind = (best[source] for source in sources_of(node) if source.op)
         depth, size, path = max(behind, key=lambda entry: entry[:2], default=(0, 0.0, None))

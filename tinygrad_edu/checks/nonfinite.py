@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..tensor import Tensor
+from ..core import Array, Node
 from .findings import Finding
 from .reading import at_element, history, index_of, located, name_of, sent_back
 
@@ -29,12 +28,12 @@ _FIXES = {
 }
 
 
-def born_forward(output: Tensor, suspect: Array = True) -> list[Finding]:
+def born_forward(output: Node, suspect: Array = True) -> list[Finding]:
     """Where the non-finite elements of `output` come from."""
     findings = []
     # For each node: the elements on the trail, and the op that later made a NaN of an infinity.
-    trail: dict[Tensor, tuple[Array, Finding | None]] = {
-        output: (suspect & ~np.isfinite(output.saved[0]), None)
+    trail: dict[Node, tuple[Array, Finding | None]] = {
+        output: (suspect & ~np.isfinite(output.value), None)
     }
     for node in reversed(history([output])):
         bad, turned = trail.pop(node, (np.False_, None))
@@ -43,8 +42,8 @@ def born_forward(output: Tensor, suspect: Array = True) -> list[Finding]:
         carriers, own = _inherited(node, bad)
         if own.any():
             findings.append(_birth(node, own))
-        values = {p: np.asarray(node.saved[p + 1])[mask] for p, mask in carriers.items()}
-        made_nan = bad & np.isnan(node.saved[0])
+        values = {p: np.asarray(node.input_values[p])[mask] for p, mask in carriers.items()}
+        made_nan = bad & np.isnan(node.value)
         if made_nan.any() and not any(np.isnan(value).any() for value in values.values()):
             turned = _birth(node, made_nan)
         for position, mask in carriers.items():
@@ -54,15 +53,15 @@ def born_forward(output: Tensor, suspect: Array = True) -> list[Finding]:
                 trail[source] = (earlier | mask, turned or other)
             elif not (values[position] == -np.inf).all() or position in node.tracked:
                 findings.append(_given(node, position, mask))
-            elif turned or output.size == 1:  # -inf is a mask, unless it does harm
+            elif turned or output.value.size == 1:  # -inf is a mask, unless it does harm
                 findings.append(turned or _given(node, position, mask))
-    by_node = {finding.node: finding for finding in findings}
-    return sorted(by_node.values(), key=lambda finding: finding.node.serial)
+    by_node = {finding.origin: finding for finding in findings}
+    return sorted(by_node.values(), key=lambda finding: finding.origin.serial)
 
 
 def _inherited(node: Any, bad: Array) -> tuple[dict[int, Array], Array]:
     """Which non-finite input elements explain the `bad` outputs, and which outputs none does."""
-    inputs = node.saved[1:]
+    inputs = node.input_values
     carriers = {p: mask for p, x in enumerate(inputs) if (mask := ~np.isfinite(x)).any()}
     if not carriers:
         return {}, bad
@@ -70,7 +69,7 @@ def _inherited(node: Any, bad: Array) -> tuple[dict[int, Array], Array]:
         taken = {1: np.asarray(inputs[0], bool), 2: ~np.asarray(inputs[0], bool)}
         reached = {p: _folded(bad & taken.get(p, False), np.shape(inputs[p])) for p in carriers}
         return _overlap(carriers, reached), np.False_
-    sent = sent_back(node, bad.astype(node.dtype))
+    sent = sent_back(node, bad.astype(node.value.dtype))
     reached = {p: sent[p] != 0 if p in sent else True for p in carriers}
     if not (found := _overlap(carriers, reached)):
         # A slope of 0 passes no gradient back, yet 0 * inf is NaN.
@@ -98,7 +97,7 @@ def _folded(mask: Array, shape: tuple[int, ...]) -> Array:
 
 
 def born_backward(
-    output: Tensor, gradients: dict[Any, Array], spoiled_by: dict[Tensor, list[Tensor]]
+    output: Node, gradients: dict[Any, Array], spoiled_by: dict[Node, list[Node]]
 ) -> list[Finding]:
     """Where the non-finite gradients of the leaves come from.
 
@@ -120,17 +119,17 @@ def born_backward(
         causes = [
             finding
             for source in (node.inputs[p] for p in node.tracked)
-            if source.op and not np.isfinite(source.saved[0]).all()
+            if source.op and not np.isfinite(source.value).all()
             for finding in born_forward(source)
         ]
-        bad = ~np.isfinite(sent[position] if spoiled else node.saved[position + 1] * np.nan)
+        bad = ~np.isfinite(sent[position] if spoiled else node.input_values[position] * np.nan)
         findings += causes or [backward_birth(node, position, bad, sent[position])]
-    return list({finding.node: finding for finding in findings}.values())
+    return list({finding.origin: finding for finding in findings}.values())
 
 
-def backward_birth(node: Tensor, position: int, bad: Array, part: Array) -> Finding:
+def backward_birth(node: Node, position: int, bad: Array, part: Array) -> Finding:
     index = index_of(np.argmax(bad), bad.shape)
-    cause = float(np.asarray(node.saved[position + 1])[index])
+    cause = float(np.asarray(node.input_values[position])[index])
     message = (
         f"in the backward pass, {located(node)} gave the gradient {part[index]:g} to input "
         f"{position}{at_element(index)}, where that input is {cause:g}{_count(bad)}"
@@ -138,8 +137,8 @@ def backward_birth(node: Tensor, position: int, bad: Array, part: Array) -> Find
     return Finding("non-finite", node, cause, message, fix_for(name_of(node), [cause]))
 
 
-def _birth(node: Tensor, bad: Array) -> Finding:
-    message, causes = describe_birth(located(node), node.saved[0], node.saved[1:], bad)
+def _birth(node: Node, bad: Array) -> Finding:
+    message, causes = describe_birth(located(node), node.value, node.input_values, bad)
     op = name_of(node)
     cause = (
         causes[-1] if op == "divide" else max(causes, key=abs) if op not in _FIXES else causes[0]
@@ -164,10 +163,10 @@ def describe_birth(
     return message, causes or [float("nan")]
 
 
-def _given(node: Tensor, position: int, bad: Array) -> Finding:
+def _given(node: Node, position: int, bad: Array) -> Finding:
     index = index_of(np.argmax(bad), np.shape(bad))
-    value = float(np.asarray(node.saved[position + 1])[index])
-    name = getattr(node.inputs[position], "name", None)
+    value = float(np.asarray(node.input_values[position])[index])
+    name = node.inputs[position].notes.name if type(node.inputs[position]) is Node else None
     label = f"input {position}" + (f" ({name})" if isinstance(name, str) else "")
     message = f"{label} of {located(node)} already holds {value:g}{at_element(index)}{_count(bad)}"
     fix = (

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..arrays import Array
 from ..calculus import grad
-from ..mode import using
-from ..tensor import Tensor
+from ..core import Array, using
+from ..tensors import Tensor
 
 DEAD_SLOPE, SATURATED_SLOPE = 1e-4, 0.01  # as shares of the steepest slope
 _PROBES = np.array([-20, -10, -0.1, 0.1, 10, 20])

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Shape
-from ..backprop import apply_rules
-from ..ops.broadcasting import unbroadcast
-from ..ops.indexing import densified
-from ..tensor import Tensor
-from ..zeros import keeping_zeros
+from ..core import Array, Node, Shape
+from ..core.backprop import dense, run_rules, unbroadcast
+from ..guards.zero_gradients import keeping_zeros
+from ..nn.paths import modules_in, place_of
+from ..tensors import Tensor
 
 
-def history(outputs: Iterable[Tensor]) -> list[Tensor]:
+def history(outputs: Iterable[Node]) -> list[Node]:
     """The results of all ops behind `outputs`, oldest first."""
     stack = [node for node in outputs if node.op]
     seen = set(stack)
@@ -25,44 +24,34 @@ def history(outputs: Iterable[Tensor]) -> list[Tensor]:
     return sorted(seen, key=lambda node: node.serial)
 
 
-def sources_of(node: Tensor) -> list[Tensor]:
+def sources_of(node: Node) -> list[Node]:
     """The inputs that need a gradient."""
     return [node.inputs[position] for position in node.tracked]
 
 
-def constants_of(node: Tensor) -> dict[int, Array]:
+def constants_of(node: Node) -> dict[int, Array]:
     """The values of the inputs that need no gradient, by position."""
     tracked = set(node.tracked)
-    return {p: value for p, value in enumerate(node.saved[1:]) if p not in tracked}
+    return {p: value for p, value in enumerate(node.input_values) if p not in tracked}
 
 
-def sent_back(node: Tensor, grad: Array) -> dict[int, Array]:
+def sent_back(node: Node, grad: Array) -> dict[int, Array]:
     """What the node's rules make of `grad`, by the position of the input."""
-    parts = keeping_zeros(lambda g: apply_rules(node, g, node.saved, node.tracked), grad, node)
-    return {p: unbroadcast(densified(parts[p]), node, p) for p in node.tracked}
+    parts = keeping_zeros(Tensor, run_rules, node, grad, node.tracked)
+    return {p: unbroadcast(dense(parts[p]), node, p) for p in node.tracked}
 
 
-def name_of(node: Tensor) -> str:
+def name_of(node: Node) -> str:
     return node.op.name if node.op else "input"
 
 
-def located(node: Tensor) -> str:
+def located(node: Node) -> str:
     """The op's name, with the tensor's name and the layer where there are any."""
-    label = name_of(node) + (f" {node.name!r}" if node.name else "")
-    if node.op is None or node.scope is None:
+    label = name_of(node) + (f" {node.notes.name!r}" if node.notes.name else "")
+    if not (modules := modules_in(node.scope)):
         return label
-    layer, model = node.scope[0], outermost_module(node)
-    path = next((path for path, module in model.named_modules() if module is layer), "")
-    return (
-        f"{label} in {f'layer {path} ({type(layer).__name__})' if path else type(layer).__name__}"
-    )
-
-
-def outermost_module(node: Tensor) -> Any:
-    module, scope = None, node.scope
-    while scope is not None:
-        module, scope = scope
-    return module
+    kind, path = type(modules[-1]).__name__, place_of(modules[-1], node.scope)[1]
+    return f"{label} in {f'layer {path} ({kind})' if path else kind}"
 
 
 def index_of(flat: Any, shape: Shape) -> tuple[int, ...]:

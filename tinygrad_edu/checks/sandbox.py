@@ -6,58 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..graph import Node, Op, next_serial
-from ..mode import using
-
-_STATE = ("_value", "_requires_grad", "_grad", "_grad_age", "op")
+from ..core import Array, Node, Op, Variable, using
+from ..writes.borrowing import Borrower, leaf_like, point
 
 
-class Sandbox:
+class Sandbox(Borrower):
     """Borrows each tensor from outside as it is first used: weights, statistics, the random key."""
-
-    def __init__(self) -> None:
-        self._first_serial = next_serial()
-        self._originals: dict[Node, list[Any]] = {}
-        self._starts: dict[Node, Array] = {}
 
     @contextmanager
     def entered(self) -> Iterator["Sandbox"]:
-        hooks = {"touch": self.borrow, "evaluate": _in_float64, "watch": None}
         try:
-            with using(recording=True, **hooks), np.errstate(all="ignore"):
+            with using(recording=True, observer=self), np.errstate(all="ignore"):
                 yield self
         finally:
-            for node, state in self._originals.items():
-                for name, setting in zip(_STATE, state, strict=True):
-                    setattr(node, name, setting)
+            self.give_back()
 
-    def borrow(self, *operands: Any) -> None:
-        for node in operands:
-            if (
-                isinstance(node, Node)
-                and node.serial < self._first_serial
-                and node not in self._originals
-            ):
-                self._originals[node] = [getattr(node, name) for name in _STATE]
-                node._value = self._starts[node] = widened(node._value)
-                node._grad, node._grad_age, node.op = None, 0, None
+    def substitute(self, tensor: Variable[Any], node: Node) -> Node:
+        return leaf_like(node, widened(node.value), node.requires_grad)
 
-    def has_used(self, node: Node) -> bool:
-        return node in self._originals
+    def evaluate(self, op: Op, values: list[Any], options: dict[str, Any]) -> Any:
+        values[:] = map(widened, values)  # in place, because the node keeps this list for its rules
+        if np.dtype(options.get("dtype", int)).kind == "f" and op.rules:  # a cast, and not a draw
+            options = {**options, "dtype": np.dtype(np.float64)}
+        return widened(op.forward(*values, **options))
 
-    def rewind(self) -> None:
-        for node, value in self._starts.items():
-            node._value, node._grad, node._grad_age = value, None, 0
+    def rewind(self, variables: dict[Variable[Any], Node]) -> None:
+        """Put every borrowed tensor back as it was found, and give the variables their nodes."""
+        for tensor, loan in self.loans.items():
+            point(tensor, self.substitute(tensor, loan.node))
+        for tensor, node in variables.items():
+            point(tensor, node)
 
 
 def widened(value: Array) -> Array:
     narrow = isinstance(value, np.ndarray | np.generic) and value.dtype.char in "ef"
     return value.astype(np.float64) if narrow else value
-
-
-def _in_float64(op: Op, values: list[Array], options: dict[str, Any]) -> Array:
-    values[:] = map(widened, values)  # in place, because the node saves this list for its rules
-    if op.name == "astype" and options["dtype"].kind == "f":
-        options = {"dtype": np.dtype(np.float64)}
-    return widened(op.forward(*values, **options))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..core import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
 TINY = 1e-300  # below this, floats start to lose digits

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..tensor import Tensor
+from ..core import Array, Node
 from .activations import Activation
 from .findings import Finding, Kind
 from .layers import is_layer, is_weight, underlying
@@ -24,7 +23,7 @@ _FIXES = {
 }
 
 
-def stuck_units(activations: list[Activation], nodes: list[Tensor]) -> Iterator[Finding]:
+def stuck_units(activations: list[Activation], nodes: list[Node]) -> Iterator[Finding]:
     if _has_learned(nodes[-1]):
         return
     users = defaultdict(list)
@@ -63,13 +62,13 @@ def _layer_of(activation: Activation) -> Any:
     return frozenset(weights) or activation.node
 
 
-def _has_learned(loss: Tensor) -> bool:
+def _has_learned(loss: Node) -> bool:
     """A classifier that is right and sure has driven its units to their flat ends on purpose."""
     is_cross_entropy = name_of(loss) == "nll_loss" or name_of(loss).startswith("binary_cross")
-    return is_cross_entropy and bool(np.all(loss.saved[0] < 0.05))
+    return is_cross_entropy and bool(np.all(loss.value < 0.05))
 
 
-def _has_data(node: Tensor) -> bool:
+def _has_data(node: Node) -> bool:
     """Whether the op brings in targets: an array, an index array, or a loss's second input."""
     index: Any = node.options.get("index")
     picks = any(map(np.ndim, index if isinstance(index, tuple) else [index]))
@@ -120,21 +119,21 @@ def _dead(activation: Activation, is_alone: bool) -> Finding | None:
     return _finding("dead", activation, dead / units, facts) if is_sick else None
 
 
-def _unit_axis(source: Tensor) -> int:
+def _unit_axis(source: Node) -> int:
     """Units run along the last axis, except in images and in `weights @ columns`."""
     while name_of(source) in ("add", "subtract"):
-        source = max(sources_of(source), key=lambda x: (x.size, x.serial))
-    if name_of(source) == "matmul" and source.ndim == 2:
+        source = max(sources_of(source), key=lambda x: (x.value.size, x.serial))
+    if name_of(source) == "matmul" and source.value.ndim == 2:
         left, right = (p in source.tracked and is_weight(source.inputs[p]) for p in (0, 1))
         return 0 if left and not right else -1
-    return 1 if source.ndim == 4 else -1
+    return 1 if source.value.ndim == 4 else -1
 
 
 def _stuck_output(activation: Activation, target: Array) -> Finding | None:
     """A confident output is healthy, unless it is wrong and the loss sees it past the flat."""
     flat = np.ravel(activation.slopes) < (SATURATED_SLOPE if activation.saturates else DEAD_SLOPE)
     span = np.ptp(target) or np.abs(target).max() or 1.0
-    errors = np.abs(np.ravel(activation.end.saved[0]) - target)
+    errors = np.abs(np.ravel(activation.end.value) - target)
     stuck = int(np.sum(flat & (errors > span / 4)))
     # Of one-hot targets, only the ones count: an output that is always 0 matches all the others.
     telling = np.sum(target >= target.max() - span / 2)
@@ -146,12 +145,12 @@ def _stuck_output(activation: Activation, target: Array) -> Finding | None:
     return _finding(kind, activation, float(flat.mean()), facts, fix)
 
 
-def _target(node: Tensor, users: dict[Tensor, list[Tensor]]) -> Array:
+def _target(node: Node, users: dict[Node, list[Node]]) -> Array:
     """The array that is subtracted from the node or multiplies its log, if there is one."""
     for user in users[node]:
         op, arrays = name_of(user), [c for c in constants_of(user).values() if np.ndim(c)]
         compares = op in ("subtract", "mse_loss") or (op, name_of(node)) == ("multiply", "log")
-        if compares and arrays and arrays[0].size == node.size:
+        if compares and arrays and arrays[0].size == node.value.size:
             return np.ravel(arrays[0]).astype(float)
         passes_on = op in ("reshape", "log", "clip", "add") and len(user.tracked) == 1
         if passes_on and not arrays and (target := _target(user, users)) is not None:

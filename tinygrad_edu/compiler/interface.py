@@ -1,15 +1,17 @@
 """What both back ends' generated functions have in common: how they begin and how they end."""
 
 import copy
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ..arrays import Array
+from ..core import Array
+from ..guards.sharing import ALONE
 from ..trees import leaves, rebuilt
-from ..updates import gradient_of
+from ..writes.updates import gradient_of, replace_value
 from .outer_products import OuterProduct
 from .program import Slot
-from .results import Held, Result, result_tensor, with_gradient
+from .results import Held, Result, result_tensor
 from .source import Namespace, tuple_source
 from .tracing import Trace
 
@@ -17,19 +19,37 @@ MISS = object()  # what a replay returns when it has to give up. It has then cha
 
 
 def read(slot: Slot) -> str:
-    return f"gradient_of({slot.holder})" if slot.field == "_grad" else str(slot)
+    """An expression for the slot's array."""
+    return f"gradient_of({slot.holder})" if slot.field == "_grad" else held(slot)
+
+
+def held(slot: Slot) -> str:
+    """An expression for what the slot holds: of a gradient, that may be None or a tensor."""
+    return slot.holder + {"": "", "_value": ".node.value", "_grad": ".node.notes.grad"}[slot.field]
+
+
+def store(slot: Slot, array: str) -> str:
+    """A statement that puts an array into the slot."""
+    if slot.field == "_grad":
+        return f"{held(slot)} = {array}"
+    return f"replace_value({slot.holder}, {array})"
+
+
+def is_unshared(slot: Slot) -> str:
+    """A test for whether nobody else could see the slot's array being overwritten."""
+    node = f"references({slot.holder}.node) == {ALONE} and " * (slot.field == "_value")
+    return f"({node}references({held(slot)}) == {ALONE})"
 
 
 class Interface:
     def __init__(self, trace: Trace) -> None:
         self.names: Namespace = trace.names
         self.names.objects.update(MISS=MISS, gradient_of=gradient_of, OuterProduct=OuterProduct)
-        self.names.objects.update(
-            tensor=result_tensor, with_gradient=with_gradient, rebuilt=rebuilt
-        )
+        self.names.objects.update(tensor=result_tensor, rebuilt=rebuilt)
+        self.names.objects.update(replace_value=replace_value, references=sys.getrefcount)
         self.arguments, self.flags = list(trace.arguments), trace.flags
         self.labels = trace.labels
-        self.form, self.sources = trace.form, tuple_source(trace.leaves)
+        self.form = trace.form
 
     def ending(self, results: Sequence[str]) -> list[str]:
         """The last lines of a call, given an expression for each array that it returns."""
@@ -42,11 +62,11 @@ class Interface:
             if not isinstance(leaf, Result):
                 name = self.names.name
                 return f"{name(copy.deepcopy)}({name(leaf)})" if type(leaf) is list else name(leaf)
-            if not leaf.is_tensor:
+            if leaf.kind is None:
                 return results[leaf.position]
-            tensor = f"tensor({results[leaf.position]}, {self.sources if leaf.is_tracked else ()})"
-            grad = leaf.grad_position
-            return tensor if grad is None else f"with_gradient({tensor}, {results[grad]})"
+            kind, grad = self.names.name(leaf.kind), leaf.grad
+            grad = results[grad] if type(grad) is int else self.names.name(grad)
+            return f"tensor({kind}, {results[leaf.position]}, {leaf.is_tracked}, {grad})"
 
         parts = [*map(built, leaves(self.form))]
         if isinstance(self.form, Result | Held):

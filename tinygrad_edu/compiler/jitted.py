@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from .. import ops, randomness
+from ..core import Variable, arraylike, thread, value_of
 from ..extras import import_extra
-from ..graph import Node, arraylike, value_of
-from ..mode import thread
+from ..tensors import Tensor
 from ..trees import leaves, map_leaves, rebuilt
 from .errors import TraceError
 from .interface import MISS
@@ -67,7 +67,7 @@ class Jitted:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         mode = thread.mode
-        if mode.touch or mode.evaluate or mode.watch:  # an outer jit, or a check, must see each op
+        if mode.observer:  # an outer jit, or a check, must see each op
             return self.__wrapped__(*args, **kwargs)
         with self._lock:
             for variant in self._variants:
@@ -147,7 +147,7 @@ class Jitted:
             return map_leaves(lambda stack: stack[index], args) if scanning else args
 
         mode, results, done = thread.mode, _Results(), 0
-        if mode.touch or mode.evaluate or mode.watch:
+        if mode.observer:
             # A result may be a tensor that the next call changes.
             each = [map_leaves(ops.copy, self.__wrapped__(*part(i), **kwargs)) for i in range(n)]
             return _stacked(each) if each else results.stacked()
@@ -280,6 +280,12 @@ def _stacked(trees: list[Any]) -> Any:
     return rebuilt(trees[0], map(ops.stack, zip(*map(leaves, trees), strict=True)))
 
 
+def _seen(loss: Variable[Any], stack: Any) -> Any:
+    """Stacked losses have the gradient 1 each, if backward has started from them."""
+    grad = loss.node.notes.grad
+    return np.full(stack.shape, grad) if isinstance(grad, np.generic) else None
+
+
 class _Results:
     """The results of many calls, gathered without their graphs."""
 
@@ -291,18 +297,20 @@ class _Results:
         found = leaves(result)
         self.last, self.columns = result, self.columns or [[] for _ in found]
         for column, leaf in zip(self.columns, found, strict=True):
-            array = value_of(leaf) if isinstance(leaf, Node) else np.asarray(leaf)
-            has_rows = is_stacked and isinstance(leaf, Node | np.ndarray)
+            array = value_of(leaf) if isinstance(leaf, Variable) else np.asarray(leaf)
+            has_rows = is_stacked and isinstance(leaf, Variable | np.ndarray)
             column.append(array if has_rows else np.broadcast_to(array, (count, *array.shape)))
 
     def stacked(self) -> Any:
         if self.columns is None:
-            return result_tensor(np.empty(0), ())
+            return Tensor(np.empty(0))
 
         def joined(leaf: Any, column: list[Any]) -> Any:
             array = np.concatenate(column)
-            if not isinstance(leaf, Node):
+            if not isinstance(leaf, Variable):
                 return array
-            return result_tensor(array, (leaf,) if leaf._requires_grad else ())
+            return result_tensor(
+                leaf.result_class, array, leaf.node.requires_grad, _seen(leaf, array)
+            )
 
         return rebuilt(self.last, map(joined, leaves(self.last), self.columns))

@@ -6,31 +6,22 @@ factors instead, and keeps them for whoever asks for `.grad` later.
 
 import numpy as np
 
-from ..arrays import Array
-from ..tensor import Tensor
+from ..core import Array
+from ..core.backprop import Deferred
 from .program import Program, Slot, Value, base_of, guard, rewritten
 
 _LARGE = 2048  # elements
 
 
-class OuterProduct(Tensor):
+class OuterProduct(Deferred):
     """A gradient that is kept as its two factors, until somebody reads it."""
 
-    __slots__ = ()
-
     def __init__(self, column: Array, row: Array) -> None:
-        self._start(None)
-        del self._value
-        self.saved = [column, row]
+        self.factors = [column, row]
 
-    def __getattr__(self, name: str) -> Array:
-        if name != "_value":
-            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-        self._value, self.__class__ = np.dot(*self.saved), Tensor  # type: ignore[assignment]
-        return self._value
-
-    def __repr__(self) -> str:
-        return repr(self.detach())
+    def dense(self) -> Array:
+        column, row = self.factors
+        return column.dot(row)  # type: ignore[no-any-return]
 
 
 def with_factored_gradients(program: Program) -> Program:

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Node
+from ..core import Variable
 from ..optim.groups import ParamGroup
 from ..optim.optimizer import Optimizer
 from .errors import Line, refusal, user_line
@@ -41,7 +41,7 @@ class PythonState:
         self.names, self.ran = names, witness.globals_of
         self.clock_or_entropy = witness.clock_or_entropy
         self.checks: dict[str, str] = {}  # each with the name that the user's code has for it
-        self.tensors: list[Node] = []
+        self.tensors: list[Variable] = []
         self.generators: list[Any] = []
         self.iterator: str | None = None
         self.captured_bytes = 0
@@ -72,7 +72,7 @@ class PythonState:
 
     def _look_inside(self, thing: Any, name: str) -> None:
         it = self.names.name(thing)
-        if isinstance(thing, Node):
+        if isinstance(thing, Variable):
             self.tensors.append(thing)
         elif isinstance(thing, _GENERATORS):
             self.generators.append(thing)
@@ -153,7 +153,7 @@ class PythonState:
         for name, item in own.items():
             if name in _LEADS_TO_CODE:
                 self._waiting.append((item, name))
-            elif (isinstance(item, Node) or callable(item)) and self.words.goes_through(thing):
+            elif (isinstance(item, Variable) or callable(item)) and self.words.goes_through(thing):
                 found[name] = item
         if isinstance(thing, Optimizer | ParamGroup):
             self.tensors += found.pop("params", [])  # these only change with the list of groups

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Shape
+from ..core import Array, Shape
 from .errors import TraceError, refusal
 from .program import Program, Value, constant, guard
 

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..ops.shortcuts import largest, product, total
-from ..ops.vectorized import VERY_LONG, capped, floored, select
+from ..core import Array
+from ..core.sums import total
+from ..ops.shortcuts import largest
+from ..ops.shortcuts import matmul as product
+from ..ops.shortcuts import where as select
 from . import program as primitives
-from .interface import MISS, Interface, read
+from .interface import MISS, Interface, read, store
 from .program import VIEWS, Call, Program, Slot, Value, base_of, guard
 from .source import block, function_source, tuple_source
 
@@ -25,7 +27,6 @@ _OPERATORS = {
     np.less: "{} < {}", np.less_equal: "{} <= {}", np.greater: "{} > {}",
     np.greater_equal: "{} >= {}",
 }  # fmt: skip
-_BOUNDED = {np.maximum: floored, np.minimum: capped}
 _METHODS = {
     primitives.cast: "{}.astype({})",
     primitives.copy: "{}.copy()",
@@ -123,9 +124,9 @@ def _described(name: str, thing: Any) -> str:
 
 
 def _stores(new: dict[Slot, str]) -> list[str]:
-    lines = [f"{slot} = {name}" for slot, name in new.items() if slot.field.startswith("_")]
+    lines = [store(slot, name) for slot, name in new.items() if slot.field.startswith("_")]
     return lines + [
-        f"{slot.holder}._grad = OuterProduct({column}, {new[Slot(slot.holder, 'row')]})"
+        f"{slot.holder}.node.notes.grad = OuterProduct({column}, {new[Slot(slot.holder, 'row')]})"
         for slot, column in new.items()
         if slot.field == "column"
     ]
@@ -217,8 +218,6 @@ class _Writer:
             return f"{args[0]}.dot({', '.join([args[1], *self._out(step)])})"
         if function is np.where:
             function = select
-        elif function in _BOUNDED and step.size > VERY_LONG and type(step.args[1]) in (int, float):
-            function = _BOUNDED[function]
         if function is np.vdot and step.dtype.kind == "f":
             return "{}.dot({})".format(*map(self._flat, step.args))
         if isinstance(function, np.ufunc):
@@ -255,7 +254,7 @@ class _Writer:
             if not step.shape and x.size <= 4096:
                 return f"{self._flat(x)}.dot({self.bind(np.ones(x.size, x.dtype))})"
             return f"{self.bind(total, 'total')}({name}, {axis}, {keepdims})"
-        if ufunc is np.maximum and keepdims:
+        if ufunc is np.maximum and keepdims and x.dtype.kind == "f":
             return f"{self.bind(largest, 'largest')}({name}, {axis})"
         return f"{self.bind(ufunc, ufunc.__name__)}.reduce({name}, {axis}, None, None, {keepdims})"
 

@@ -1,12 +1,12 @@
 """What a compiled function returns: tensors that have a value, but no graph behind it."""
 
-import functools
+import sys
 from dataclasses import dataclass
 from typing import Any
 
-from ..arrays import Array
-from ..graph import Node, Op
-from ..tensor import Tensor
+import numpy as np
+
+from ..core import Array, Node, Notes, Op, Variable
 from .errors import refusal
 
 
@@ -19,15 +19,19 @@ def _no_way_back(*args: Any, **options: Any) -> Any:
 
 BORDER = Op("jit", _no_way_back, _no_way_back, variadic=True)
 
+# Stands for all that a result depends on. It counts as newer than any node, so no sweep skips it.
+_INSIDE = Node(np.float64(0), Notes(), True)  # type: ignore[arg-type]
+_INSIDE.serial = sys.maxsize
+
 
 @dataclass(frozen=True)
 class Result:
     """Marks the place of an array among a function's results."""
 
     position: int
-    is_tensor: bool
-    is_tracked: bool
-    grad_position: int | None
+    kind: type[Variable[Any]] | None = None  # of a tensor
+    is_tracked: bool = False
+    grad: Any = None  # the position of its gradient, or a NumPy scalar that is the gradient
 
 
 @dataclass(frozen=True)
@@ -37,25 +41,14 @@ class Held:
     holder: str
 
 
-def result_tensor(value: Array, sources: tuple[Node, ...]) -> Tensor:
-    """A result that depends on `sources`. Its gradient must not vanish without a word."""
-    result: Tensor = object.__new__(Tensor)._start(value)
-    if sources:
-        result._requires_grad = True
-        result.op = BORDER
-        result.inputs = sources
-        result.saved = [value] * (len(sources) + 1)
-        result.tracked = _positions(len(sources))
-        result.options = {}
-        result.scope = None
-    return result
+def behind_border(value: Array) -> Node:
+    """A value whose graph is out of reach. Its gradient must not vanish without a word."""
+    return Node(value, Notes(), True, BORDER, (_INSIDE,), (_INSIDE.value,), (0,))
 
 
-def with_gradient(result: Tensor, grad: Array) -> Tensor:
-    result._grad = grad
-    return result
-
-
-@functools.cache
-def _positions(count: int) -> list[int]:
-    return list(range(count))
+def result_tensor(
+    kind: type[Variable[Any]], value: Array, is_tracked: bool = False, grad: Array | None = None
+) -> Any:
+    node = behind_border(value) if is_tracked else Node(value, Notes())
+    node.notes.grad = grad
+    return kind.of(node)

@@ -11,9 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import ops
-from ..arrays import PYTHON_NUMBERS, Array, Shape, StandIn, read_only
-from ..graph import Node, value_of
-from ..numpy_names import WRITERS
+from ..core import PYTHON_NUMBERS, Array, DuckArray, Shape, Variable, read_only, value_of
+from ..guards.numpy_names import WRITERS
 from . import program
 from .errors import is_our_own
 from .program import VIEWS, Call, Operand, Value, constant, substituted
@@ -26,7 +25,7 @@ _KEEP_ARRAYS = (
 )
 
 
-class Symbol(StandIn):
+class Symbol(DuckArray):
     """Once its recorder has closed, a symbol that somebody kept is just its array."""
 
     __slots__ = ("array", "recorder", "shared", "value")
@@ -107,7 +106,7 @@ class Symbol(StandIn):
     # NumPy's protocols
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(arg, Node) for arg in args):
+        if any(isinstance(arg, Variable) for arg in args):
             return NotImplemented
         if (out := kwargs.pop("out", None)) is not None or method == "at":
             return self._written_to(out, getattr(ufunc, method), args, kwargs)
@@ -122,8 +121,10 @@ class Symbol(StandIn):
         return call(ufunc.__name__, getattr(ufunc, method), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if any(issubclass(kind, Node) for kind in types):
+        if any(issubclass(kind, Variable) for kind in types):
             return NotImplemented
+        if function is np.may_share_memory:  # whether one is a view of the other
+            return function(*map(concrete, args))
         if function in _ABOUT_THE_SHAPE and not any(isinstance(a, Symbol) for a in args[1:]):
             answer = function(*map(concrete, args), **kwargs)
             is_array = isinstance(answer, np.ndarray) and self.recorder.open
@@ -173,8 +174,8 @@ class Symbol(StandIn):
 
     def __getitem__(self, index: Any) -> Array:
         parts = tuple(map(_fixed_bounds, index if type(index) is tuple else (index,)))
-        if any(isinstance(part, Node) for part in parts):
-            parts = tuple(value_of(part) if isinstance(part, Node) else part for part in parts)
+        if any(isinstance(part, Variable) for part in parts):
+            parts = tuple(value_of(part) if isinstance(part, Variable) else part for part in parts)
         if all(part is None or part is ... or type(part) in (int, slice) for part in parts):
             return apply(program.sliced, self, parts)
         return call("getitem", operator.getitem, (self, parts), {})
@@ -217,7 +218,7 @@ class Symbol(StandIn):
         """The three forms of an operator: `a + b`, `b + a` and `a += b`."""
 
         def plain(self: Symbol, other: Any) -> Any:
-            if other is None or isinstance(other, Node | str):
+            if other is None or isinstance(other, Variable | str):
                 return NotImplemented
             return apply(ufunc, self, _operand(other))
 

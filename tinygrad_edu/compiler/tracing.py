@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import randomness
-from ..arrays import Array
-from ..graph import Node, Op, next_serial
-from ..mode import thread, using
+from ..core import Array, Node, Op, Variable, thread, using
+from ..core.backprop import FRESH, noted_gradient
 from ..trees import leaves, rebuilt
-from ..updates import FRESH
+from ..writes.borrowing import Borrower, leaf_like
+from ..writes.pending import latest
+from ..writes.updates import replace_value
+from ..writes.views import base_of, is_plain_leaf, view_in
 from .errors import TraceError, refusal
 from .program import Slot, Value, constant
 from .recorder import Recorder
-from .results import BORDER, Held, Result
+from .results import Held, Result, behind_border
 from .sameness import same, unchanged
 from .source import Namespace
 from .symbols import Symbol, call, concrete, value_for
@@ -28,18 +30,15 @@ class Before(NamedTuple):
     """A tensor from outside, as the function found it."""
 
     holder: str
-    value: Array
-    grad: Array
-    grad_age: int
-    requires_grad: bool
-    op: Op | None
+    node: Node
     grad_symbol: Symbol | None
 
 
-class Trace:
+class Trace(Borrower):
     """One call of a function: what it returned, its program, and when that program applies."""
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        super().__init__()
         self.names = Namespace(ndarray=np.ndarray)
         self.recorder, self.witness = Recorder(), Witness()
         self.program = self.recorder.program
@@ -55,36 +54,39 @@ class Trace:
         self.given: list[Any] = []  # what those holders hold, this time
         self._containers: list[tuple[Any, tuple[Any, ...]]] = []
         self._guards: list[Value] = []
-        self._inside: list[weakref.ref[Node]] = []
-        self._first_serial = next_serial()
+        self._inside: list[weakref.ref[Variable[Any]]] = []
+        self._holder: str | None = None  # of the argument that is being borrowed
         self._held = contextlib.ExitStack()
+        keeps_changes = True
         try:
-            args, kwargs = self._lifted(args, "args"), self._lifted(kwargs, "kwargs")
-            with using(touch=self._touch, evaluate=self._evaluate), self.witness.watching():
-                returned = function(*args, **kwargs)
-            self._note_results(returned)
-            self._note_changes()
+            with using(observer=self):
+                args, kwargs = self._lifted(args, "args"), self._lifted(kwargs, "kwargs")
+                with self.witness.watching():
+                    returned = function(*args, **kwargs)
+                self._note_results(returned)
+                self._note_changes()
         except TraceError:
-            self.undo()
+            keeps_changes = False
             raise
         finally:
-            self._close()
+            self._close(keeps_changes)
 
     # The way in
 
     def _lifted(self, data: Any, place: str) -> Any:
         """`data` with symbols for its arrays. Everything else has to stay the same."""
         name, kind = self.names.name, type(data)
-        if isinstance(data, Node) and data in self.outside:
+        if isinstance(data, Variable) and data in self.outside:
             self.conditions.append(f"{place} is {self.outside[data].holder}")
             return data
-        if isinstance(data, Node) and hasattr(data, "owner"):  # `w.data`, which writes to `w`
-            is_current = data._value is concrete(data.owner._value)
-            self.conditions.append(f"({place}._value is {place}.owner._value) is {is_current}")
-            if is_current:
-                return self._lifted(data.owner, f"{place}.owner").data
+        if isinstance(data, Variable):
+            owner = _owner_of_data(data)  # `w.data` writes to `w`
+            if owner is not None:
+                place = f"{name(_owner_of_data)}({place})"
+                self.conditions.append(f"{place} is not None")
+                return self._lifted(owner, place).data
         is_array = kind in (np.ndarray, np.memmap) or isinstance(data, np.generic)
-        if isinstance(data, Node) or (
+        if isinstance(data, Variable) or (
             is_array and data.dtype.kind in "fiub" and data.dtype.isnative
         ):
             return self._lifted_array(data, place)
@@ -120,10 +122,11 @@ class Trace:
         holder, name = f"a{len(self.arguments)}", self.names.name
         self.conditions.append(f"type({holder} := {place}) is {name(type(data))}")
         lifted: Any
-        if isinstance(data, Node):
+        if isinstance(data, Variable):
             self.conditions += [f"{holder} is not {b.holder}" for b in self.outside.values()]
-            self._adopt(data, holder)
-            lifted, array = data, f"{holder}._value"
+            self._holder = holder
+            self.read(data)
+            lifted, array = data, holder
         else:
             lifted, array = self._input(Slot(holder), np.asarray(data)[()]), holder
             lifted.shared = True
@@ -137,38 +140,37 @@ class Trace:
         self.program.inputs[slot] = Value(None, (), array.shape, array.dtype)
         return Symbol(self.recorder, self.program.inputs[slot], array)
 
-    def _touch(self, *operands: Any) -> None:
-        for node in operands:
-            if not isinstance(node, Node):
-                continue
-            if node.serial >= self._first_serial:
-                self._inside.append(weakref.ref(node))
-            elif node not in self.outside:
-                self._adopt(node, self.names.name(node, f"t{len(self.outside)}"))
-            if node.op is None and type(node._value) is not Symbol:  # such as a new moment
-                node._value = Symbol(self.recorder, constant(node._value), node._value)
+    def read(self, tensor: Variable[Any]) -> None:
+        if tensor.serial < self.first_serial:
+            if tensor is randomness.key and tensor not in self.loans:
+                self._held.enter_context(randomness.lock)  # other threads must not meet a symbol
+            super().read(tensor)
+        else:
+            self._inside.append(weakref.ref(tensor))
+        if view_in(tensor) is None and type((node := latest(tensor)).value) is not Symbol:
+            node.value = Symbol(self.recorder, constant(node.value), node.value)  # the same numbers
 
-    def _adopt(self, node: Any, holder: str) -> None:
+    def substitute(self, tensor: Variable[Any], node: Node) -> Node:
         """Make a tensor's value and gradient inputs of the program."""
-        if node is randomness.key:  # other threads draw from it, and must not meet a symbol
-            self._held.enter_context(randomness.lock)
-        value, grad, name = concrete(node._value), node._grad, self.names.name
-        grad = concrete(grad._value if isinstance(grad, Node) else grad)
+        name, notes = self.names.name, node.notes
+        holder, self._holder = self._holder or name(tensor, f"t{len(self.outside)}"), None
+        value = concrete(node.value)
+        grad = None if notes.grad is None else concrete(noted_gradient(notes))
         symbol = None if grad is None else self._input(Slot(holder, "_grad"), grad)
-        self.outside[node] = Before(
-            holder, value, node._grad, node._grad_age, node._requires_grad, node.op, symbol
-        )
-        self.labels |= {holder: str(node.name)} if node.name else {}
+        self.outside[tensor] = Before(holder, node, symbol)
+        self.labels |= {holder: str(notes.name)} if notes.name else {}
         self.program.kept_until[Slot(holder, "_grad")] = (
             [*self._guards] if symbol is not None else []
         )
         self.tensor_conditions += _conditions_on(node, value, holder, name)
-        if node is randomness.current_key():
+        if tensor is randomness.current_key():
             self.conditions.append(f"{name(randomness.current_key)}() is {holder}")
-        node._value, node._grad = self._input(Slot(holder, "_value"), value), symbol
-        node.op = node.op and BORDER
+        value = self._input(Slot(holder, "_value"), value)
+        new = behind_border(value) if node.op else leaf_like(node, value, node.requires_grad)
+        new.notes.grad, new.notes.grad_age = symbol, notes.grad_age
+        return new
 
-    def _evaluate(self, op: Op, values: list[Array], options: dict[str, Any]) -> Array:
+    def evaluate(self, op: Op, values: list[Any], options: dict[str, Any]) -> Any:
         """Trace through an op's forward, so that it can fuse. Failing that, call it as it is."""
         recorder = self.recorder
         if recorder.in_op:
@@ -184,12 +186,12 @@ class Trace:
         finally:
             recorder.operands, recorder.refused = None, refused
         del self.program.steps[length:]
-        with using(touch=None, evaluate=None):
+        with using(observer=None):
             return call(op.name, op.forward, values, options)
 
     def _note_kept_gradients(self, guard: Value) -> None:
-        for node, before in self.outside.items():
-            if _array_in(node._grad) is before.grad_symbol is not None:
+        for tensor, before in self.outside.items():
+            if _gradient_in(latest(tensor)) is before.grad_symbol is not None:
                 self.program.kept_until[Slot(before.holder, "_grad")].append(guard)
         self._guards.append(guard)
 
@@ -204,16 +206,16 @@ class Trace:
             return len(self.arrays) - 1
 
         def marked(leaf: Any) -> Any:
-            if isinstance(leaf, Node) and leaf.serial < self._first_serial:
-                self._touch(leaf)
+            if isinstance(leaf, Variable) and leaf.serial < self.first_serial:
+                self.read(leaf)
                 return Held(self.outside[leaf].holder)
-            if isinstance(leaf, Node):
-                # A loss's own gradient is 1, and not worth the time in each call.
-                has_grad = leaf._grad is not None and (leaf.op is None or leaf._value.ndim > 0)
-                grad_position = position_of(leaf._grad) if has_grad else None
-                return Result(position_of(leaf), True, leaf._requires_grad, grad_position)
+            if isinstance(leaf, Variable):
+                grad = _gradient_in(leaf.node)
+                if grad is not None and not isinstance(grad, np.generic):  # a loss's is always 1
+                    grad = position_of(grad)
+                return Result(position_of(leaf), leaf.result_class, leaf.node.requires_grad, grad)
             if isinstance(leaf, Symbol | np.ndarray | np.generic):
-                return Result(position_of(leaf), False, False, None)
+                return Result(position_of(leaf))
             if not isinstance(leaf, int | float | complex | str | list):
                 raise refusal(
                     f"the function returned a {type(leaf).__name__}, which a replay cannot build",
@@ -222,7 +224,6 @@ class Trace:
             return copy.deepcopy(leaf)
 
         self.form = rebuilt(returned, map(marked, leaves(returned)))
-        self.leaves = [b.holder for node, b in self.outside.items() if node._requires_grad]
 
     def _note_changes(self) -> None:
         for container, contents in self._containers:
@@ -231,15 +232,18 @@ class Trace:
                     f"the function changes a {type(container).__name__} that it was given",
                     "Return what is new instead, and store it outside the function.",
                 )
-        for node, before in self.outside.items():
-            holder, grad = before.holder, _array_in(node._grad)
-            if isinstance(node._grad, Node) and node._grad._requires_grad:
+        for tensor, before in [*self.outside.items()]:
+            holder, node, was = before.holder, tensor.node, before.node
+            grad = _gradient_in(node)
+            if isinstance(node.notes.grad, Variable) and node.notes.grad.node.requires_grad:
                 raise refusal(
                     "the function leaves a graph in .grad, which a replay does not keep",
                     "Use tg.grad for the inner derivative, or set .grad = None when done with it.",
                 )
+            if value_for(node.value) is not self.program.inputs[Slot(holder, "_value")]:
+                self._check_write(tensor, before)
             for slot, array in (
-                (Slot(holder, "_value"), node._value),
+                (Slot(holder, "_value"), node.value),
                 (Slot(holder, "_grad"), grad),
             ):
                 old, new = (
@@ -251,80 +255,125 @@ class Trace:
                 self.is_steady &= (old and (old.shape, old.dtype)) == (
                     new and (new.shape, new.dtype)
                 )
-            if grad is None and before.grad is not None:
-                self.flags.append(f"{holder}._grad = None")
-            for field, old_flag in (
-                ("_grad_age", before.grad_age),
-                ("_requires_grad", before.requires_grad),
+            if grad is None and before.grad_symbol is not None:
+                self.flags.append(f"{holder}.node.notes.grad = None")
+            for field, old_flag, flag in (
+                ("node.notes.grad_age", was.notes.grad_age, node.notes.grad_age),
+                ("requires_grad", was.requires_grad, node.requires_grad),
             ):
-                if getattr(node, field) != old_flag:
-                    self.flags.append(f"{holder}.{field} = {getattr(node, field)}")
+                if flag != old_flag:
+                    self.flags.append(f"{holder}.{field} = {flag}")
                     self.is_steady = False
         self._note_changed_gradient_tensors()
 
+    def _check_write(self, tensor: Variable[Any], before: Before) -> None:
+        """A replay can give new values to a leaf, and to nothing else."""
+        if tensor.node.op or before.node.op:
+            raise refusal(
+                "the function writes to a tensor from outside, which would then have a graph",
+                "Write values without a graph into a leaf: total += loss.detach().",
+            )
+        if self.loans[tensor].is_view:
+            raise refusal(
+                "the function writes to a view that was taken outside it",
+                "Pass or capture the whole tensor, and take the view inside the function.",
+            )
+        if before.holder in self.arguments:
+            self.conditions.append(f"{self.names.name(is_plain_leaf)}({before.holder})")
+
     def _note_changed_gradient_tensors(self) -> None:
         """The program has `w.grad` and a `g` as two inputs, even if `g` is `w.grad`."""
-        owners = {id(b.grad): b.holder for b in self.outside.values() if b.grad is not None}
-        for node, before in self.outside.items():
-            if Slot(before.holder, "_value") not in self.program.writes or node._requires_grad:
+        owners = {id(b.node.notes.grad): b.holder for b in self.outside.values()}
+        owners.pop(id(None), None)
+        for tensor, before in self.outside.items():
+            is_written = Slot(before.holder, "_value") in self.program.writes
+            if not is_written or before.node.requires_grad:
                 continue
-            if id(node) in owners:
+            if id(tensor) in owners:
                 raise refusal(
                     "the function changes a tensor that is also the .grad of another one",
                     "Reach it by one name only: write w.grad inside the function.",
                 )
             if before.holder in self.arguments:
-                self.conditions += [f"{before.holder} is not {w}._grad" for w in owners.values()]
+                self.conditions += [
+                    f"{before.holder} is not {w}.node.notes.grad" for w in owners.values()
+                ]
 
-    def _close(self) -> None:
-        """Put real arrays back into every tensor that outlives the call."""
+    def _close(self, keeps_changes: bool) -> None:
+        """Give the tensors back, with what the function did to them in real arrays."""
         self.recorder.open = False
-        thread.mode.touch = thread.mode.evaluate = None  # Ctrl-C may have cut `using` short
-        survivors = [node for alive in self._inside if (node := alive()) is not None]
-        for node in [*self.outside, *survivors]:
-            node._value = concrete(node._value)
-            if isinstance(node._grad, Node):
-                node._grad._value = concrete(node._grad._value)
-            node._grad = concrete(node._grad)
-        for node, before in self.outside.items():
-            node.op = before.op
-            if isinstance(before.grad, Node) and _array_in(node._grad) is before.grad._value:
-                node._grad = before.grad
+        thread.mode.observer = None  # Ctrl-C may have cut `using` short
+        for alive in self._inside:
+            if (tensor := alive()) is not None and not _is_stale(tensor):
+                node = tensor.node
+                node.value, node.notes.grad = concrete(node.value), concrete(node.notes.grad)
         self._inside.clear()
+        ends = {tensor: tensor.node for tensor in self.outside}
+        self._gradients = {
+            b.node.notes: (b.node.notes.grad, b.node.notes.grad_age) for b in self.outside.values()
+        }
+        self.give_back()
+        for tensor, node in ends.items() if keeps_changes else ():
+            before, grad = self.outside[tensor], _gradient_in(node)
+            notes = before.node.notes
+            if concrete(node.value) is not concrete(before.node.value):
+                replace_value(tensor, concrete(node.value))
+            if not (node.op or before.node.op):
+                tensor.requires_grad = node.requires_grad
+            if grad is not before.grad_symbol:
+                notes.grad = concrete(grad)
+            notes.grad_age = node.notes.grad_age
         self._held.close()
 
     def undo(self) -> None:
         """Give the tensors back what they held before the call."""
-        for node, before in self.outside.items():
-            node._value, node._grad, node._grad_age = before.value, before.grad, before.grad_age
-            node._requires_grad = before.requires_grad
+        self.give_back()
+        for notes, (grad, age) in self._gradients.items():
+            notes.grad, notes.grad_age = grad, age
 
     def release(self) -> None:
         """Let go of this call's arrays, which the program does not need."""
         self.outside, self.given, self.arrays, self._containers = {}, [], [], []
+        self.loans, self._gradients = {}, {}
 
 
 def _conditions_on(node: Node, value: Array, holder: str, name: Any) -> list[str]:
     """All that the engine looks at in a tensor, besides the numbers. These run in every call."""
+    conditions = [f"{'not ' * (not node.requires_grad)}(node := {holder}.node).requires_grad"]
     if isinstance(value, np.generic):
-        conditions = [f"type({holder}._value) is {name(type(value))}"]
+        conditions.append(f"type(node.value) is {name(type(value))}")
     else:
         dtype = name(value.dtype, value.dtype.type.__name__)
-        conditions = [f"((dtype := {holder}._value.dtype) is {dtype} or dtype == {dtype})"]
-        if not node._requires_grad and not holder.startswith("a"):  # such as step counts
-            conditions.append(f"{holder}._value.size == {value.size}")
-    conditions.append(f"{'not ' * (not node._requires_grad)}{holder}._requires_grad")
-    if node._grad_age == FRESH:
-        conditions.append(f"{holder}._grad is {'not ' * (node._grad is not None)}None")
-    if node._grad is not None:
-        conditions.append(f"{holder}._grad_age == {node._grad_age}")
-    if node._requires_grad and holder.startswith("a"):
-        conditions.append(f"{holder}.op is {'not ' * (node.op is not None)}None")
+        conditions.append(f"((dtype := node.value.dtype) is {dtype} or dtype == {dtype})")
+        if not node.requires_grad and not holder.startswith("a"):  # such as step counts
+            conditions.append(f"node.value.size == {value.size}")
+    if node.notes.grad_age == FRESH:
+        conditions.append(f"node.notes.grad is {'not ' * (node.notes.grad is not None)}None")
+    if node.notes.grad is not None:
+        conditions.append(f"node.notes.grad_age == {node.notes.grad_age}")
+    if node.requires_grad and (node.op or holder.startswith("a")):
+        conditions.append(f"node.op is {'not ' * (node.op is not None)}None")
     return conditions
 
 
-def _array_in(data: Any) -> Array:
-    return data._value if isinstance(data, Node) else data
+def _array_in(data: Any) -> Any:
+    return data.node.value if isinstance(data, Variable) else data
+
+
+def _gradient_in(node: Node) -> Any:
+    return _array_in(node.notes.grad)
+
+
+def _owner_of_data(tensor: Any) -> Variable[Any] | None:
+    """The tensor `w`, if this one is `w.data` and up to date."""
+    view = view_in(tensor)
+    is_data = view and not view.op and not view.outer and not view.is_stale()
+    return base_of(tensor) if is_data else None
+
+
+def _is_stale(tensor: Variable[Any]) -> bool:
+    view = view_in(tensor)
+    return view is not None and view.is_stale()
 
 
 def _is_number_list(data: list[Any]) -> bool:

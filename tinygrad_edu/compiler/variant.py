@@ -67,7 +67,9 @@ class Variant:
     def _matcher(self, conditions: list[str]) -> Matcher:
         found = f"return {tuple_source(self.interface.arguments)}"
         lines = block("try", block(f"if {' and '.join(conditions)}", [found]))
-        lines += block("except (AttributeError, LookupError, ValueError)", [])  # it is gone
+        lines += block(
+            "except (AttributeError, LookupError, ValueError, RuntimeError)", []
+        )  # it is gone
         return self.interface.names.define(
             function_source("match", ["args", "kwargs", "mode"], lines)
         )

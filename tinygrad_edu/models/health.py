@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, user_frame
 from ..checks.probing import dead_units, saturated_share, slopes_at
+from ..core import Array
+from ..core.operands import user_frame
 from ..fitting import DivergenceError
 from ..nn.module import evaluating
-from ..tensor import Tensor
+from ..tensors import Tensor
 
 RUNAWAY = 1e30  # a loss that is past saving, yet a step or two short of overflowing
 SAMPLES = 20  # judged together, since a healthy ReLU network is silent on a sample now and then

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, to_array
+from ..core import Array
+from ..core.operands import as_array
 from ..fitting import refuse_missing
-from ..tensor import Tensor
+from ..tensors import Tensor
 
 Columns = list[str] | None
 
@@ -48,7 +49,7 @@ def _numbers(name: str, data: Any) -> Array:
     if hasattr(data, "isna") and np.asarray(data.isna()).any():  # pandas has several kinds of gap
         data = data.to_numpy(object, na_value=np.nan)
     try:
-        return to_array(data.numpy() if isinstance(data, Tensor) else data)
+        return as_array(data.numpy() if isinstance(data, Tensor) else data)
     except (TypeError, ValueError) as error:
         raise type(error)(f"in {name}, {error}") from None
 

@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from .. import nn, ops, optim
-from ..arrays import Array
 from ..compiler import JittedIfPossible
+from ..core import Array
 from ..data import progress
 from ..fitting import undone_on_error
 from ..nn.checking import whole
 from ..nn.state import KeyReport
-from ..tensor import Tensor
+from ..tensors import Tensor
 from . import health, inputs, schema
 
 

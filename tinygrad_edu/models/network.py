@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from .. import nn, ops, optim
-from ..arrays import Array
 from ..compiler import JittedIfPossible
-from ..graph import value_of
+from ..core import Array, value_of
 from ..nn.checking import whole
 from ..nn.state import KeyReport
-from ..tensor import Tensor
+from ..tensors import Tensor
 from . import health, initialization, schema
 from .inputs import Columns, column_names, refuse_unpaired, table
 from .inputs import learning_rate as checked_rate

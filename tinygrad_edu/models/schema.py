@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tensor import Tensor
+from ..tensors import Tensor
 
 
 def packed(facts: dict[str, Any]) -> dict[str, Tensor]:

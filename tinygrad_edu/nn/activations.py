@@ -1,7 +1,7 @@
 """The activation functions as layers. `inplace` is accepted, as in PyTorch, and changes nothing."""
 
 from .. import ops
-from ..arrays import Array
+from ..core import Array
 from .module import Module
 
 

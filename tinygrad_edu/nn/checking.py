@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..graph import Node, value_of
-from ..mode import thread
+from ..core import Array, Variable, thread, value_of
+from .paths import place_of
 
 
 def float_dtype(dtype: Any) -> np.dtype[Any]:
@@ -37,7 +36,7 @@ def pair(layer: object, name: str, sizes: Any, least: int = 1) -> tuple[int, int
 
 def as_input(x: Array, like: Any) -> Array:
     """Plain data takes the dtype of the layer's weights, so that float32 stays float32."""
-    if isinstance(x, Node):
+    if isinstance(x, Variable):
         return x
     x = value_of(x)
     if like is None:
@@ -49,10 +48,7 @@ def as_input(x: Array, like: Any) -> Array:
 
 def described(layer: Any) -> str:
     """The layer with its settings, and its place in the model that is being called."""
-    outermost, scope = layer, thread.mode.scope
-    while scope is not None:
-        outermost, scope = scope
-    path = next((path for path, module in outermost.named_modules() if module is layer), "")
+    outermost, path = place_of(layer, thread.mode.scope)
     place = f" at {path!r} in {type(outermost).__name__}" if path else ""
     return f"{type(layer).__name__}({layer.extra_repr()}){place}"
 

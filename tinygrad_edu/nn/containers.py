@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from ..arrays import Array
-from ..tensor import Tensor
+from ..core import Array
+from ..tensors import Tensor
 from .module import Module
 from .parameter import Parameter, is_parameter
 

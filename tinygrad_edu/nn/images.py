@@ -3,7 +3,7 @@
 from typing import Any
 
 from .. import ops
-from ..arrays import Array
+from ..core import Array
 from ..ops.convolution import Window, conv2d, max_pool2d
 from .checking import as_input, pair, shape_error, whole
 from .layers import default_weights

@@ -11,9 +11,10 @@ import math
 
 import numpy as np
 
-from ..graph import value_of
+from ..core import Array
 from ..randomness import generator
-from ..tensor import Tensor
+from ..tensors import Tensor
+from ..writes.views import base_of
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
@@ -94,14 +95,9 @@ def _fans(weight: Tensor) -> dict[str, int]:
     return {"fan_in": inputs * math.prod(kernel), "fan_out": outputs * math.prod(kernel)}
 
 
-def _filled(tensor: Tensor, values: object) -> Tensor:
-    if not isinstance(tensor, Tensor) or tensor.op is not None:
-        found = f"the result of {tensor.op}" if isinstance(tensor, Tensor) else type(tensor)
+def _filled(tensor: Tensor, values: Array) -> Tensor:
+    op = isinstance(tensor, Tensor) and base_of(tensor).node.op
+    if op is not None:
+        found = f"the result of {op}" if op else type(tensor)
         raise TypeError(f"an initialiser fills a parameter such as layer.weight, but found {found}")
-    is_view = tensor.name is None and getattr(value_of(tensor), "base", None) is not None
-    if is_view and type(tensor) is Tensor and not tensor.requires_grad:
-        raise RuntimeError(
-            "filling a slice or a transpose would be lost, because it is a new tensor: "
-            "fill the whole parameter, or write weight.data[index] = values"
-        )
     return tensor.assign(values)

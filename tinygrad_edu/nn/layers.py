@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import ops, randomness
-from ..arrays import Array, Shape
-from ..graph import Node, arraylike, value_of
+from ..core import Array, Shape, Variable, arraylike, value_of
 from .checking import as_input, described, float_dtype, shape_error, whole
 from .module import Module
 from .parameter import Parameter
@@ -32,7 +31,7 @@ class Linear(Module):
         self.weight, self.bias = default_weights((out_features, in_features), bias, dtype)
 
     def forward(self, x: Array) -> Array:
-        if not isinstance(x, Node):
+        if not isinstance(x, Variable):
             x = as_input(x, self.weight)
         try:
             return ops.linear(x, self.weight, self.bias)

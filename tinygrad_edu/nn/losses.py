@@ -3,7 +3,7 @@
 from typing import Any
 
 from .. import ops
-from ..arrays import Array
+from ..core import Array
 from .module import Module
 
 

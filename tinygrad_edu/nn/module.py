@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from .. import updates
-from ..arrays import PYTHON_NUMBERS
-from ..graph import value_of
-from ..mode import thread
-from ..tensor import Tensor
+from ..core import PYTHON_NUMBERS, thread, value_of
+from ..tensors import Tensor
+from ..writes import updates
 from .checking import float_dtype
 from .parameter import adopt, is_parameter
-from .state import KeyReport, load_state
+from .state import KeyReport, load_state, snapshot_of
 
 T = TypeVar("T")
 
@@ -143,8 +141,8 @@ class Module:
         return state
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Copies of the parameters and buffers, under PyTorch's keys. Training leaves them be."""
-        return {path: Tensor(tensor) for path, tensor in self._state().items()}
+        """Snapshots of the parameters and buffers, under PyTorch's keys."""
+        return {path: snapshot_of(tensor) for path, tensor in self._state().items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> KeyReport:
         """Take the values of arrays, Tensors or PyTorch's tensors: all of them, or none.

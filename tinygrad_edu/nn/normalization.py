@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import ops, updates
-from ..arrays import Array
-from ..graph import value_of
+from .. import ops
+from ..core import Array, value_of
 from ..ops.normalization import center, count, mean_square, rescale, spread, sums
+from ..writes import updates
 from .checking import as_input, float_dtype, shape_error, whole
 from .module import Module
 from .parameter import Parameter

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..tensor import Tensor
+from ..tensors import Tensor
+from ..writes.views import base_of, view_in
 
 
 class Parameter(Tensor):
@@ -13,7 +14,20 @@ class Parameter(Tensor):
     def __init__(
         self, data: Any, requires_grad: bool = True, name: str | None = None, dtype: Any = None
     ) -> None:
+        if isinstance(data, Tensor) and _looks_tied(data):
+            raise ValueError(
+                "this Parameter would be a copy of another one, and not tied to it. To tie them, "
+                "keep the same parameter in both layers (b.weight = a.weight), and transpose or "
+                "slice it in forward. To start from a copy, write nn.Parameter(values.detach())."
+            )
         super().__init__(data, requires_grad, name, dtype)
+
+
+def _looks_tied(data: Tensor) -> bool:
+    base, view = base_of(data), view_in(data)
+    return (
+        isinstance(data, Parameter) if view is None else is_parameter(base) and not view.is_data()
+    )
 
 
 def is_parameter(item: Any) -> bool:

@@ -1,18 +1,26 @@
-"""Loading a state dict: every check comes before the first change."""
+"""State dicts. In loading one, every check comes before the first change."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import updates
-from ..arrays import Array
-from ..tensor import Tensor
+from ..core import Array, value_of
+from ..core.operands import fitted
+from ..tensors import Tensor
+from ..writes import updates
+from ..writes.views import STATE, mark_as_copy
 
 
 class KeyReport(NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]
+
+
+def snapshot_of(tensor: Tensor) -> Tensor:
+    snapshot = tensor.detach()
+    mark_as_copy(snapshot, STATE)
+    return snapshot
 
 
 def load_state(
@@ -58,6 +66,6 @@ def _fitted(data: Any, tensor: Tensor) -> Array:
         data = (data.double() if data.is_floating_point() else data).numpy()  # bfloat16 too
     try:
         with np.errstate(over="raise"):
-            return updates.fitted(data, tensor, "the model")
+            return fitted(value_of(data), value_of(tensor), "the model")
     except FloatingPointError:
         raise ValueError(f"found values too large for {tensor.dtype}") from None

@@ -1,40 +1,29 @@
 """The built-in ops, by family. On plain arrays they are NumPy; on Tensors they are recorded."""
 
 # ruff: noqa: I001
-from ..registry import seal_built_ins
+from ..core.registry import seal_built_ins
 from . import convolution, normalization  # noqa: F401  (the ops behind nn's layers)
 from .activations import elu, gelu, leaky_relu, logaddexp, relu, sigmoid, silu, softplus, tanh
 from .arithmetic import (
-    abs, add, arctan, cos, divide, exp, expm1, log, log1p, log2, log10, multiply, negative, power,
-    reciprocal, sign, sin, sqrt, square, subtract, tan,
+    abs, add, arctan, cos, divide, exp, expm1, floor_divide, log, log1p, log2, log10, multiply,
+    negative, power, reciprocal, remainder, sign, sin, sqrt, square, subtract, tan,
 )  # fmt: skip
-from .broadcasting import broadcast_to
 from .contraction import einsum
 from .indexing import (
-    array_split,
-    diag,
-    diagonal,
-    flip,
-    pad,
-    repeat,
-    split,
-    take,
-    take_along_axis,
-    tile,
-)
+    array_split, diag, diagonal, flip, pad, repeat, split, take, take_along_axis, tile,
+)  # fmt: skip
 from .linalg import dot, inner, inv, linear, matmul, outer, solve, tensordot, trace, vdot
 from .losses import binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from .reductions import (
     all, any, argmax, argmin, cumsum, log_softmax, logsumexp, max, mean, min, norm, prod, softmax,
     std, sum, var,
 )  # fmt: skip
-from .remainders import floor_divide, remainder
 from .selection import (
     clip, equal, greater, greater_equal, less, less_equal, maximum, minimum, not_equal, where,
 )  # fmt: skip
 from .shapes import (
-    astype, column_stack, concatenate, copy, expand_dims, hstack, moveaxis, ravel, reshape, squeeze,
-    stack, swapaxes, transpose, vstack,
+    astype, broadcast_to, column_stack, concatenate, copy, expand_dims, hstack, moveaxis, ravel,
+    reshape, squeeze, stack, swapaxes, transpose, vstack,
 )  # fmt: skip
 
 __all__ = [

@@ -5,14 +5,15 @@ import itertools
 import math
 import string
 from collections import Counter
-from typing import Any
+from typing import Any, TypeVar, overload
 
-from ..arrays import Array, Shape
-from ..graph import Op, value_of
-from ..registry import register_op
+from ..core import Array, Data, Op, Shape, Variable, register_op, value_of
 from .indexing import diagonal
 from .reductions import sum
 from .shapes import arraylikes, squeeze, transpose
+from .signatures import composite
+
+T = TypeVar("T")
 
 
 @functools.lru_cache(maxsize=256)
@@ -60,10 +61,20 @@ contract: Op = register_op(
     lambda grad, output, a, b, subscripts: contract(
         a, grad, subscripts=_exchanged(subscripts, "{0},{2}->{1}")
     ),
+    bilinear=True,
 )
 
 
-def einsum(subscripts: str, *operands: Array, optimize: Any = True) -> Array:
+@overload
+def einsum(subscripts: str, x: Variable[T], /, *others: Data, optimize: Any = True) -> T: ...
+@overload
+def einsum(
+    subscripts: str, x: Data, y: Variable[T], /, *others: Data, optimize: Any = True
+) -> T: ...
+@overload
+def einsum(subscripts: str, *operands: Data, optimize: Any = True) -> Array: ...
+@composite
+def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Any:
     """NumPy's `einsum`. The cheapest pair of operands is always contracted first."""
     if not isinstance(subscripts, str):
         raise TypeError(f"einsum expected subscripts such as 'ij,jk->ik', found {subscripts!r:.60}")

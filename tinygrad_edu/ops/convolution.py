@@ -13,9 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Shape
-from ..graph import Op
-from ..registry import register_op
+from ..core import Array, Op, Shape, register_op
 from .normalization import sums
 from .shortcuts import rows
 
@@ -183,7 +181,7 @@ def _pixel_rows(images: Array) -> Array:
     return rows(images.transpose(0, 2, 3, 1))
 
 
-def _conv(x: Array, weight: Array, bias: Array = None, *, window: Window) -> Array:
+def _conv(x: Array, weight: Array, bias: Array | None = None, *, window: Window) -> Array:
     (height, width), filters = window.positions(x.shape), len(weight)
     dtype = np.result_type(x, weight, weight if bias is None else bias)
     kernel = weight.transpose(2, 3, 1, 0).reshape(-1, filters)
@@ -229,12 +227,14 @@ conv2d: Op = register_op(
     ),
     lambda grad, output, x, weight, bias=None, *, window: conv2d_weight(x, grad, window=window),
     lambda grad, output, x, weight, bias, window: sums(grad, per="channel"),
+    bilinear=True,
 )
 conv2d_input: Op = register_op(
     "conv2d_input",
     _conv_to_input,
     lambda grad, output, result, weight, window, shape: conv2d(grad, weight, window=window),
     lambda grad, output, result, weight, window, shape: conv2d_weight(grad, result, window=window),
+    bilinear=True,
 )
 conv2d_weight: Op = register_op(
     "conv2d_weight",
@@ -243,4 +243,5 @@ conv2d_weight: Op = register_op(
         result, grad, window=window, shape=x.shape
     ),
     lambda grad, output, x, result, window: conv2d(x, grad, window=window),
+    bilinear=True,
 )

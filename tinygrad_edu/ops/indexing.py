@@ -1,4 +1,4 @@
-"""Indexing, its mirror image `scatter_add`, and what is built from the two."""
+"""Reading and writing elements by index, and what is built from that."""
 
 import itertools
 import math
@@ -9,53 +9,114 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays import Array, Axis, Shape
-from ..graph import arraylike, value_of
-from ..registry import register_op
-from .broadcasting import stretch
-from .shapes import along, at_least, axes_of, copy, moveaxis, ravel, reshape
+from ..core import (
+    Array,
+    Axis,
+    Data,
+    Node,
+    Op,
+    Shape,
+    Variable,
+    arraylike,
+    register_op,
+    thread,
+    value_of,
+)
+from ..core.backprop import Sparse
+from .shapes import (
+    along,
+    at_least,
+    axes_of,
+    broadcast_to,
+    copy,
+    moveaxis,
+    numbered,
+    ravel,
+    rearranging,
+    reshape,
+)
+from .shortcuts import where
+from .signatures import composite, splitting, unary
+
+_MOST_SECTIONS = 10_000  # if there are more sections than elements, so that some are empty
 
 
-class Scattered:
-    """A gradient that is zero except in some pieces.
+class Scattered(Sparse):
+    """Zeros of some shape, with each piece added at its index."""
 
-    Slicing a tensor n times sends it n gradients. Filling in the zeros around each one would
-    take quadratic time, so the pieces wait here until all have arrived.
-    """
-
-    def __init__(self, piece: Array, index: Any, like: Array) -> None:
-        self.pieces, self.indices = [piece], [index]
+    def __init__(self, pieces: list[Array], indices: list[Any], like: Array) -> None:
+        self.pieces, self.indices = pieces, indices
         self.shape, self.dtype = like.shape, like.dtype
-        self.rest: Array = None  # the sum of the contributions that were whole arrays
+        self.rest: Array | None = None  # the sum of the contributions that were whole arrays
+
+    def __add__(self, other: Array | Sparse) -> Sparse:
+        if isinstance(other, Scattered):
+            small, large = sorted((self, other), key=lambda grad: len(grad.pieces))
+            large.pieces += small.pieces
+            large.indices += small.indices
+            return large if small.rest is None else large + small.rest
+        self.rest = other if self.rest is None else self.rest + other  # type: ignore[assignment,operator]
+        return self
 
     def dense(self) -> Array:
         whole = scatter_add(*self.pieces, indices=tuple(self.indices), shape=self.shape)
         return whole if self.rest is None else whole + self.rest
 
+    def arrived_at(self, node: Node) -> Any:
+        """A few pieces pass through a view as they are, so that `x.T[t]` in a loop is linear."""
+        is_plain = not (isinstance(self.pieces[0], Variable) or thread.mode.observer)
+        can_pass = is_plain and node.op and node.op.traits.rearranges and self.rest is None
+        is_worth_it = can_pass and 32 * sum(p.size for p in self.pieces) + 2048 < node.value.size
+        return self if is_worth_it else self.dense()
 
-def add_up(total: Array, part: Array) -> Array:
-    """The sum of two contributions to a gradient."""
-    if type(total) is not Scattered:
-        if type(part) is not Scattered:
-            return total + part
-        total, part = part, total
-    if type(part) is Scattered:
-        total.pieces += part.pieces
-        total.indices += part.indices
-    else:
-        total.rest = part if total.rest is None else total.rest + part
-    return total
-
-
-def densified(part: Array) -> Array:
-    return part.dense() if type(part) is Scattered else part
+    def moved_behind(self, node: Node) -> Sparse:
+        assert node.op is not None
+        [x] = node.input_values
+        positions = node.op.forward(numbered(x.shape), **node.options)
+        indices = [np.unravel_index(positions[index], x.shape) for index in self.indices]
+        return Scattered(list(self.pieces), indices, like=x)
 
 
-getitem = register_op(
+getitem = rearranging(
     "getitem",
     lambda x, index: x[index],
-    lambda grad, output, x, index: Scattered(grad, index, like=x),
+    lambda grad, output, x, index: Scattered([grad], [index], like=x),
 )
+
+
+def _setitem(x: Array, *pieces: Array, indices: Sequence[Any]) -> Array:
+    output = np.array(x)
+    for piece, index in zip(pieces, indices, strict=True):
+        output[index] = piece
+    return output if output.ndim else output[()]
+
+
+def _setitem_rule(grad: Array, output: Array, x: Array, *pieces: Array, indices: Any) -> list[Any]:
+    """Each element of the output passes its gradient to whatever was written there last."""
+    numbers: list[Any] = []  # a different one for each element that was written
+    count = 0
+    for piece in pieces:
+        size = getattr(piece, "size", 1)
+        numbers.append(count + np.arange(size).reshape(getattr(piece, "shape", ())))
+        count += size
+    last = setitem(np.full(x.shape, -1), *numbers, indices=indices)
+    parts = [
+        where(last[index] == own, grad[index], 0) if hasattr(piece, "shape") else None
+        for piece, index, own in zip(pieces, indices, numbers, strict=True)
+    ]
+    return [where(last < 0, grad, 0), *parts]
+
+
+setitem: Op = register_op("setitem", _setitem, _setitem_rule, variadic=True)
+
+
+def is_basic(index: Any) -> bool:
+    """Whether the index holds only whole numbers, slices, None and `...`, and no array."""
+    if type(index) is tuple:
+        return all(map(is_basic, index))
+    if type(index) is slice:
+        return is_basic((index.start, index.stop, index.step))
+    return index is None or index is ... or type(index) is int or isinstance(index, np.integer)
 
 
 def _scatter_add(*pieces: Array, indices: Sequence[Any], shape: Shape) -> Array:
@@ -96,12 +157,14 @@ scatter_add = register_op(
 )
 
 
+@unary
 def flip(x: Array, axis: Axis = None) -> Array:
     x = arraylike(x)
     axes = axes_of(x, axis)
     return x[tuple(slice(None, None, -1 if a in axes else None) for a in range(x.ndim))]
 
 
+@splitting
 def array_split(x: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Array]:
     x = arraylike(x)
     length = x.shape[normalize_axis_index(axis, x.ndim)]
@@ -109,12 +172,15 @@ def array_split(x: Array, indices_or_sections: int | Sequence[int], axis: int = 
     if not isinstance(cuts, list):
         if cuts < 1:
             raise ValueError(f"split expected at least one section, but found {cuts}")
+        if cuts > max(length, _MOST_SECTIONS):
+            raise ValueError(f"split cannot cut {length} elements into {cuts:,} sections")
         size, longer = divmod(length, cuts)
         cuts = [i * size + min(i, longer) for i in range(1, cuts)]
     bounds = itertools.pairwise([0, *cuts, length])
     return [x[along(axis, x.ndim, slice(*pair))] for pair in bounds]
 
 
+@splitting
 def split(x: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Array]:
     parts = array_split(x, indices_or_sections, axis)
     if parts[0].shape != parts[-1].shape and np.ndim(indices_or_sections) == 0:
@@ -125,7 +191,8 @@ def split(x: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -> 
     return parts
 
 
-def take(x: Array, indices: Array, axis: int | None = None) -> Array:
+@unary
+def take(x: Array, indices: Data, axis: int | None = None) -> Array:
     x, indices = at_least(x, 1), value_of(indices)
     x = ravel(x) if axis is None and x.ndim > 1 else x
     if indices.dtype.kind == "b" or not indices.size:  # these too are positions, not a mask
@@ -133,9 +200,10 @@ def take(x: Array, indices: Array, axis: int | None = None) -> Array:
     return getitem(x, index=along(axis, x.ndim, indices) if axis else indices)
 
 
-def take_along_axis(x: Array, indices: Array, axis: int | None = -1) -> Array:
+@unary
+def take_along_axis(x: Array, indices: Data, axis: int | None = -1) -> Array:
     x = ravel(x) if axis is None else arraylike(x)
-    index: list[Array] = list(np.indices(x.shape, sparse=True))
+    index: list[Any] = list(np.indices(x.shape, sparse=True))
     index[axis or 0] = indices
     return getitem(x, index=tuple(index))
 
@@ -148,10 +216,12 @@ def _copies(x: Array, counts: Sequence[int], before: Sequence[int], shape: Shape
     for axis, count in zip(reversed(before), reversed(counts), strict=True):
         spaced.insert(axis, 1)
         stretched.insert(axis, count)
-    return reshape(copy(stretch(reshape(x, tuple(spaced)), shape=tuple(stretched))), shape)
+    return reshape(copy(broadcast_to(reshape(x, tuple(spaced)), tuple(stretched))), shape)
 
 
-def repeat(x: Array, repeats: Array, axis: int | None = None) -> Array:
+@unary
+@composite
+def repeat(x: Array, repeats: Data, axis: int | None = None) -> Array:
     x = ravel(x) if axis is None else at_least(x, 1)
     axis = normalize_axis_index(axis or 0, x.ndim)
     if type(repeats) is not int or axis == x.ndim - 1:  # broadcasting is slow along short runs
@@ -160,6 +230,8 @@ def repeat(x: Array, repeats: Array, axis: int | None = None) -> Array:
     return _copies(x, [repeats], [axis + 1], shape)
 
 
+@unary
+@composite
 def tile(x: Array, reps: int | Sequence[int]) -> Array:
     counts = np.asarray(reps).reshape(-1).tolist()
     x = at_least(x, len(counts))
@@ -172,13 +244,14 @@ def _diagonal_index(x: Array, offset: int) -> tuple[Any, ...]:
     return ..., rows, rows + offset
 
 
-_diagonal = register_op(
+_diagonal = rearranging(
     "diagonal",
     lambda x, offset: x.diagonal(offset, -2, -1),
-    lambda grad, output, x, offset: Scattered(grad, _diagonal_index(x, offset), like=x),
+    lambda grad, output, x, offset: Scattered([grad], [_diagonal_index(x, offset)], like=x),
 )
 
 
+@unary
 def diagonal(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     x = arraylike(x)
     if (x.ndim, axis1, axis2) != (2, 0, 1):
@@ -186,6 +259,7 @@ def diagonal(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
     return _diagonal(x, offset=offset)
 
 
+@unary
 def diag(x: Array, k: int = 0) -> Array:
     x = arraylike(x)
     if x.ndim == 2:
@@ -196,6 +270,8 @@ def diag(x: Array, k: int = 0) -> Array:
     return scatter_add(x, indices=((rows, rows + k),), shape=(size, size))
 
 
+@unary
+@composite
 def pad(x: Array, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Array:
     """NumPy's `pad`, in the modes constant, edge, reflect, symmetric and wrap."""
     x = arraylike(x)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Shape
-from ..graph import Op, arraylike
-from ..registry import register_op
+from ..core import Array, Data, Op, Shape, arraylike, register_op
 from .arithmetic import multiply
 from .indexing import diagonal
 from .reductions import sum
 from .shapes import arraylikes, axes_of, ravel, reshape, transpose
-from .shortcuts import plus_row, product, rows
+from .shortcuts import matmul as product
+from .shortcuts import rows
+from .signatures import binary, composite, unary
 
 
 def _matmul_left_rule(grad: Array, output: Array, a: Array, b: Array) -> Array:
@@ -34,14 +34,16 @@ def _matmul_right_rule(grad: Array, output: Array, a: Array, b: Array) -> Array:
     return product(a.mT, grad)
 
 
-matmul = register_op("matmul", product, _matmul_left_rule, _matmul_right_rule)
+matmul = register_op(
+    "matmul", product, _matmul_left_rule, _matmul_right_rule, bilinear=True, sign="@"
+)
 
 
-def _linear(x: Array, weight: Array, bias: Array = None) -> Array:
+def _linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
     if weight.ndim != 2:
         raise ValueError("expected a weight of shape (outputs, inputs)")
     output = product(x, weight.T)
-    return output if bias is None else plus_row(output, bias)
+    return output if bias is None else output + bias
 
 
 _linear_op = register_op(
@@ -50,14 +52,18 @@ _linear_op = register_op(
     lambda grad, output, x, weight, bias=None: product(grad, weight),
     lambda grad, output, x, weight, bias=None: product(rows(grad).T, rows(x)),
     lambda grad, output, x, weight, bias: grad,
+    bilinear=True,
 )
 
 
-def linear(x: Array, weight: Array, bias: Array = None) -> Array:
+@binary
+def linear(x: Array, weight: Array, bias: Data | None = None) -> Array:
     """`x @ weight.T + bias` as one node, for a weight of shape (outputs, inputs)."""
     return _linear_op.apply(x, weight) if bias is None else _linear_op.apply(x, weight, bias)
 
 
+@binary
+@composite
 def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     a, b = arraylikes(a, b)
     left, right = axes if isinstance(axes, list | tuple) else (range(-axes, 0), range(axes))
@@ -87,6 +93,7 @@ def _ndim(x: Array) -> int:
     return int(x.ndim if hasattr(x, "ndim") else np.ndim(x))  # NumPy asks a tensor the long way
 
 
+@binary
 def dot(a: Array, b: Array) -> Array:
     left, right = _ndim(a), _ndim(b)
     if not left or not right:
@@ -94,10 +101,14 @@ def dot(a: Array, b: Array) -> Array:
     return matmul(a, b) if left == 1 or right <= 2 else tensordot(a, b, (-1, -2))
 
 
+@binary
+@composite
 def vdot(a: Array, b: Array) -> Array:
     return matmul(*map(ravel, arraylikes(a, b)))
 
 
+@binary
+@composite
 def inner(a: Array, b: Array) -> Array:
     left, right = _ndim(a), _ndim(b)
     if not left or not right or right == 1:
@@ -105,11 +116,15 @@ def inner(a: Array, b: Array) -> Array:
     return linear(a, b) if right == 2 else tensordot(a, b, (-1, -1))
 
 
+@binary
+@composite
 def outer(a: Array, b: Array) -> Array:
     a, b = arraylikes(a, b)
     return matmul(_shaped(a, (a.size, 1)), _shaped(b, (1, b.size)))
 
 
+@unary
+@composite
 def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return sum(diagonal(x, offset, axis1, axis2), -1)
 
@@ -119,9 +134,12 @@ _solve: Op = register_op(
     np.linalg.solve,
     lambda grad, output, a, b: -_solve(a.mT, grad) @ output.mT,
     lambda grad, output, a, b: _solve(a.mT, grad),
+    floats=True,
 )
 
 
+@binary
+@composite
 def solve(a: Array, b: Array) -> Array:
     """The x for which `a @ x` equals `b`."""
     a, b = arraylikes(a, b)
@@ -134,6 +152,8 @@ def solve(a: Array, b: Array) -> Array:
     return _solve(a, b[:, None])[..., 0] if vector else _solve(a, b)
 
 
+@unary
+@composite
 def inv(a: Array) -> Array:
     a = arraylike(a)
     if a.ndim < 2:

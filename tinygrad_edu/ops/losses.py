@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..graph import Node, arraylike, is_tracked, value_of
-from ..registry import register_op
-from . import reductions
+from ..core import Array, Data, Variable, arraylike, is_tracked, register_op, value_of
+from ..core.sums import total
+from . import reductions, shortcuts
 from .activations import sigmoid, softplus
+from .logits import logits_of
+from .selection import where
 from .shapes import astype
-from .shortcuts import is_within, one_hot_rows, sum_of_terms, total
-from .vectorized import floored, log1p_of_fraction
+from .shortcuts import is_within, one_hot_rows
+from .signatures import binary, composite
 
 
 def _reduced(losses: Array, reduction: str) -> Array:
@@ -39,6 +40,7 @@ _mse = register_op(
 )
 
 
+@binary
 def mse_loss(input: Array, target: Array, reduction: str = "mean") -> Array:
     """The squared difference."""
     input, target = _paired("mse_loss", input, target, reduction)
@@ -46,7 +48,7 @@ def mse_loss(input: Array, target: Array, reduction: str = "mean") -> Array:
 
 
 def _logistic_loss(z: Array, target: Array, reduction: str) -> Array:
-    losses = floored(z, 0) - z * target + log1p_of_fraction(np.exp(-np.abs(z)))
+    losses = np.maximum(z, 0) - z * target + shortcuts.log1p(np.exp(-np.abs(z)))
     return _reduced(losses, reduction)
 
 
@@ -60,12 +62,14 @@ _bce_with_logits = register_op(
 )
 
 
+@binary
+@composite
 def binary_cross_entropy_with_logits(
     input: Array,
     target: Array,
-    weight: Array = None,
+    weight: Data | None = None,
     reduction: str = "mean",
-    pos_weight: Array = None,
+    pos_weight: Data | None = None,
 ) -> Array:
     """The cross-entropy between `sigmoid(input)` and targets from 0 to 1."""
     z, target = _paired("binary_cross_entropy_with_logits", input, target, reduction)
@@ -79,12 +83,17 @@ def binary_cross_entropy_with_logits(
 
 
 def _log(p: Array) -> Array:
-    """As in PyTorch, log 0 counts as -100, so that a certain mistake has a finite loss."""
-    return np.where(p == 0, -100, np.log(p + (p == 0)))
+    """As in PyTorch, no logarithm is below -100, so that a certain mistake has a finite loss."""
+    return np.where(p == 0, -100, np.maximum(np.log(p + (p == 0)), -100))
+
+
+def _is_nothing(p: Array) -> Array:
+    """Whether a probability is too small to divide by."""
+    return p < max(math.exp(-100), 2**16 * float(np.finfo(p.dtype).tiny))
 
 
 def _nonzero(p: Array) -> Array:
-    return np.where(p == 0, 1e-12, p)
+    return np.where(_is_nothing(p), 1e-12, p)
 
 
 _bce = register_op(
@@ -99,16 +108,18 @@ _bce = register_op(
 )
 
 
+@binary
+@composite
 def binary_cross_entropy(
-    input: Array, target: Array, weight: Array = None, reduction: str = "mean"
+    input: Array, target: Array, weight: Data | None = None, reduction: str = "mean"
 ) -> Array:
     """The cross-entropy between probabilities and targets from 0 to 1."""
     p, target = _paired("binary_cross_entropy", input, target, reduction)
-    margin = np.finfo(p.dtype).eps ** 0.25  # any nearer to 0 or 1, a sigmoid has lost digits
-    if not is_within(value_of(p), margin, 1 - margin) and (z := _logits_behind(p)) is not None:
-        return binary_cross_entropy_with_logits(z, target, weight, reduction)
     _check_probabilities("binary_cross_entropy", target)
-    if np.count_nonzero(outside := value_of(p) * value_of(p) > value_of(p)):
+    z = logits_of(p)
+    if z is not None and _has_lost_digits(value_of(p)):
+        return _weighted(_exact_losses(p, z, target), weight, reduction)
+    if z is None and np.count_nonzero(outside := value_of(p) * value_of(p) > value_of(p)):
         raise ValueError(
             f"binary_cross_entropy expected probabilities, but found {value_of(p)[outside][0]}: "
             "for raw scores use binary_cross_entropy_with_logits"
@@ -118,34 +129,25 @@ def binary_cross_entropy(
     return _weighted(_bce(p, target, reduction="none"), weight, reduction)
 
 
-def _logits_behind(p: Array) -> Array:
-    """The z for which the graph says p = sigmoid(z), perhaps rearranged since, or None."""
-    moves: list[Any] = []
-    while is_tracked(p) and p.op is not None and p._value is p.saved[0]:
-        source = p.inputs[0]
-        if p.op is sigmoid and source._value is p.saved[1]:
-            for move in reversed(moves):
-                source = move.op(source, **move.options)
-            return source
-        if p.op.name not in ("reshape", "transpose", "getitem"):
-            break
-        moves.append(p)
-        p = source
-    return None
+def _has_lost_digits(p: Array) -> bool:
+    margin = float(np.finfo(p.dtype).eps) ** 0.25
+    return not is_within(p, margin, 1 - margin) and bool(np.count_nonzero(p * (1 - p) < margin))
+
+
+def _exact_losses(p: Array, z: Array, target: Array) -> Array:
+    """The value comes from z. The gradient passes through p = sigmoid(z) wherever it can."""
+    if not is_tracked(p) or is_tracked(target):
+        return _bce_with_logits(z, target, reduction="none")
+    is_flat = _is_nothing(value_of(p)) | (value_of(p) == 1)
+    exact = _bce_with_logits(where(is_flat, z, value_of(z)), target, reduction="none")
+    rounded = _bce(p, target, reduction="none")
+    return exact + (rounded - value_of(rounded))
 
 
 def _expected_surprise(log_p: Array, target: Array, axis: int, reduction: str) -> Array:
-    if reduction != "none" and type(log_p) is type(target) is np.ndarray and log_p.size:
-        summed = sum_of_terms(log_p, target)
-        if math.isfinite(summed):
-            return -_each(summed, _samples(log_p, axis), reduction)
-    if target.dtype.kind == "b":
-        terms = np.where(target, log_p, 0)
-    else:
-        terms = np.where(target == 0, 0, log_p) * target  # a masked class is not 0 * -inf
     if reduction == "none":
-        return -total(terms, axis)
-    return -_each(np.add.reduce(terms, None), _samples(log_p, axis), reduction)
+        return -total(shortcuts.terms(log_p, target), axis)
+    return -_each(shortcuts.sum_of_terms(log_p, target), _samples(log_p, axis), reduction)
 
 
 def _samples(log_p: Array, axis: int) -> int:
@@ -166,10 +168,12 @@ _nll = register_op(
 )
 
 
+@binary
+@composite
 def cross_entropy(
     input: Array,
     target: Array,
-    weight: Array = None,
+    weight: Data | None = None,
     *,
     ignore_index: int | None = None,
     reduction: str = "mean",
@@ -259,15 +263,17 @@ def _paired(name: str, input: Array, target: Array, reduction: str) -> tuple[Arr
     return input, target
 
 
-def _like(target: Array, input: Array) -> Array:
+def _like(target: Data, input: Array) -> Array:
     """Targets follow the model's dtype, so that float32 training stays in float32."""
     target = arraylike(target)
     if target.dtype == input.dtype or input.dtype.kind != "f" or is_tracked(target):
         return target
-    return astype(target, input.dtype) if isinstance(target, Node) else target.astype(input.dtype)
+    return (
+        astype(target, input.dtype) if isinstance(target, Variable) else target.astype(input.dtype)
+    )
 
 
-def _weighted(losses: Array, weight: Array, reduction: str) -> Array:
+def _weighted(losses: Array, weight: Data | None, reduction: str) -> Array:
     weighted = losses if weight is None else losses * _like(weight, losses)
     if weighted.shape != losses.shape:
         raise ValueError(f"weights of shape {np.shape(weight)} do not fit losses of {losses.shape}")

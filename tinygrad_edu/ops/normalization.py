@@ -8,10 +8,8 @@ import math
 
 import numpy as np
 
-from ..arrays import Array
-from ..graph import Op
-from ..registry import register_op
-from .shortcuts import sum_along, total
+from ..core import Array, Op, register_op
+from ..core.sums import exact_total, total
 
 
 def count(x: Array, per: str) -> int:
@@ -22,7 +20,7 @@ def count(x: Array, per: str) -> int:
 def sums(x: Array, per: str) -> Array:
     if per == "row":
         return total(x, 1, keepdims=True)
-    return total(x, 0) if x.ndim == 2 else _channel_sums(sum_along(x, 0))
+    return total(x, 0) if x.ndim == 2 else _channel_sums(exact_total(x, 0))
 
 
 def _channel_sums(sample: Array) -> Array:
@@ -33,6 +31,8 @@ def _sum_of_products(a: Array, b: Array, per: str) -> Array:
     """`sums(a * b)`, without storing the products."""
     if per == "row":
         return np.vecdot(a, b)[:, None]
+    if len(a) > 4096:  # einsum adds one term at a time, which would lose float32's digits
+        return sums(a * b, per)
     sample = np.einsum("i...,i...->...", a, b)
     return sample if a.ndim == 2 else _channel_sums(sample)
 
@@ -50,7 +50,7 @@ def spread(statistic: Array, x: Array) -> Array:
     return statistic
 
 
-def _rescale(x: Array, factor: Array, shift: Array = None) -> Array:
+def _rescale(x: Array, factor: Array, shift: Array | None = None) -> Array:
     """`x * factor + shift`, with a factor per row or per channel, and a shift per channel."""
     output = x * spread(factor, x)
     if shift is None:
@@ -73,6 +73,7 @@ sum_of_products: Op = register_op(
     _sum_of_products,
     lambda grad, output, a, b, per: rescale(b, grad),
     lambda grad, output, a, b, per: rescale(a, grad),
+    bilinear=True,
 )
 rescale: Op = register_op(
     "rescale",
@@ -82,4 +83,5 @@ rescale: Op = register_op(
         grad, x, per="row" if factor.ndim == 2 else "channel"
     ),
     lambda grad, output, x, factor, shift: sums(grad, per="channel"),
+    bilinear=True,
 )

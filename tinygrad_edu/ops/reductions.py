@@ -2,30 +2,31 @@
 
 import builtins
 import math
-from typing import Any
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
 
-from ..arrays import Array, Axis
-from ..graph import Op, arraylike
-from ..registry import register_op
+from ..core import Array, Axis, Data, Op, Variable, arraylike, register_op
+from ..core.sums import total
 from . import arithmetic
-from .broadcasting import broadcast_to
 from .indexing import flip
 from .shapes import astype, axes_of, concatenate, inverse_order, ravel
-from .shortcuts import largest, sum_along, total
+from .shortcuts import largest, reduced, spread, summed
+from .signatures import composite, unary
 
-_LARGE = 4096  # up to this size, a sum is NumPy's own to the last bit
+T = TypeVar("T")
 
 
-def aligned(reduced: Array, x: Array, axis: Axis) -> Array:
-    """Put the reduced axes back with size 1, so that `reduced` broadcasts against `x`."""
-    if axis is None or reduced.ndim == x.ndim:
-        return reduced
+def aligned(result: Array, x: Array, axis: Axis) -> Array:
+    """Put the reduced axes back with size 1, so that `result` broadcasts against `x`."""
+    if axis is None or result.ndim == x.ndim:
+        return result
     shape = list(x.shape)
     for a in axes_of(x, axis):
         shape[a] = 1
-    return reduced.reshape(tuple(shape))
+    return result.reshape(tuple(shape))
 
 
 def count(x: Array, axis: Axis) -> int:
@@ -39,10 +40,17 @@ def _no_list(axis: Axis) -> Axis:
     return tuple(axis) if type(axis) is list else axis
 
 
-def _reduction(op: Op) -> Any:
+class _Reduce(Protocol):
+    @overload
+    def __call__(self, x: Variable[T], axis: Axis = None, *, keepdims: bool = False) -> T: ...
+    @overload
+    def __call__(self, x: Data, axis: Axis = None, *, keepdims: bool = False) -> Array: ...
+
+
+def _reduction(op: Op) -> _Reduce:
     """The op under NumPy's signature, where `axis` may come by position."""
 
-    def reduce(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    def reduce(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
         return op(x, axis=_no_list(axis), keepdims=keepdims)
 
     reduce.__name__ = reduce.__qualname__ = op.name
@@ -50,31 +58,8 @@ def _reduction(op: Op) -> Any:
     return reduce
 
 
-def _with(ufunc: Any) -> Any:
-    return lambda x, axis, keepdims: ufunc.reduce(x, axis, None, None, keepdims)
-
-
-def _sum(x: Array, axis: Axis, keepdims: bool) -> Array:
-    # Along a long contiguous run NumPy adds in pairs, which is more exact than `total` would be.
-    is_large = type(x) is np.ndarray and x.size > _LARGE and x.ndim > 1 and x.flags.c_contiguous
-    if is_large and axis is not None and x.shape[-1] > 1 and (axis == 0 or x.shape[-1] <= 128):
-        return total(x, axis, keepdims)
-    return sum_along(x, axis, None, None, keepdims)
-
-
 def _mean(x: Array, axis: Axis, keepdims: bool) -> Array:
-    floats = x if x.dtype.kind in "fb" else 1.0 * x  # a sum of integers could wrap around
-    return _sum(floats, axis, keepdims) / count(x, axis)
-
-
-def _extreme(ufunc: Any) -> Any:
-    def extreme(x: Array, axis: Axis, keepdims: bool) -> Array:
-        # NumPy starts afresh on every row, so many short rows are quicker as a few long ones.
-        if type(x) is np.ndarray and x.ndim == 2 and axis in (1, -1) and x.shape[1] < 48 < len(x):
-            return ufunc.reduce(x.T.copy(), 0, None, None, keepdims).T
-        return ufunc.reduce(x, axis, None, None, keepdims)
-
-    return extreme
+    return summed(x, axis, keepdims) / count(x, axis)
 
 
 def _extreme_rule(grad: Array, output: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
@@ -86,7 +71,7 @@ def _extreme_rule(grad: Array, output: Array, x: Array, axis: Axis, keepdims: bo
 def product_of_others(x: Array, axis: Axis) -> Array:
     """For each element, the product of the rest. `prod(x) / x` would fail at a zero."""
     if not x.ndim:
-        return 1
+        return np.ones((), x.dtype)
     axes = axes_of(x, axis)
     order = (*(a for a in range(x.ndim) if a not in axes), *axes)
     moved = x.transpose(order)
@@ -109,25 +94,26 @@ def _others_in_row(x: Array) -> Array:
 sum = _reduction(
     register_op(
         "sum",
-        _sum,
-        lambda grad, output, x, axis, keepdims: broadcast_to(aligned(grad, x, axis), x.shape),
+        summed,
+        lambda grad, output, x, axis, keepdims: spread(aligned(grad, x, axis), x.shape),
     )
 )
 mean = _reduction(
     register_op(
         "mean",
         _mean,
-        lambda grad, output, x, axis, keepdims: broadcast_to(
+        lambda grad, output, x, axis, keepdims: spread(
             aligned(grad, x, axis) / count(x, axis), x.shape
         ),
+        floats=True,
     )
 )
-max = _reduction(register_op("max", _extreme(np.maximum), _extreme_rule))
-min = _reduction(register_op("min", _extreme(np.minimum), _extreme_rule))
+max = _reduction(register_op("max", partial(reduced, np.maximum), _extreme_rule))
+min = _reduction(register_op("min", partial(reduced, np.minimum), _extreme_rule))
 prod = _reduction(
     register_op(
         "prod",
-        _with(np.multiply),
+        partial(reduced, np.multiply),
         lambda grad, output, x, axis, keepdims: aligned(grad, x, axis) * product_of_others(x, axis),
     )
 )
@@ -135,8 +121,8 @@ prod = _reduction(
 # Positions and truth values have no slope, so these need no rules.
 argmax = _reduction(Op("argmax", np.argmax))
 argmin = _reduction(Op("argmin", np.argmin))
-any = _reduction(Op("any", _with(np.logical_or)))
-all = _reduction(Op("all", _with(np.logical_and)))
+any = _reduction(Op("any", partial(reduced, np.logical_or)))
+all = _reduction(Op("all", partial(reduced, np.logical_and)))
 
 _cumsum = register_op(
     "cumsum",
@@ -145,23 +131,47 @@ _cumsum = register_op(
 )
 
 
+@unary
 def cumsum(x: Array, axis: int | None = None) -> Array:
     x = arraylike(x)
     return _cumsum(ravel(x) if axis is None or not x.ndim else x, axis=axis or 0)
 
 
-def _length_rule(grad: Array, output: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
-    length = aligned(output, x, axis)
-    return aligned(grad, x, axis) * (length != 0) * (x / (length + (length == 0)))
+# At x = 0, a length has no direction. By convention its gradient is 0 there. A second derivative
+# that needs the direction is NaN, because 0 would be wrong: norm(x) ** 2 has the Hessian 2I.
+_along_direction = register_op(
+    "along_direction",
+    lambda grad, direction, at_zero: grad * direction,
+    lambda grad, output, _, direction, at_zero: grad * np.where(at_zero, np.nan, direction),
+    lambda grad, output, scale, direction, at_zero: np.where(at_zero, 0, grad * scale),
+    None,
+)
+# Forward mode differentiates the rules, but for first derivatives, where the convention holds.
+in_forward_mode = ContextVar("in_forward_mode", default=False)
+
+
+def _towards(grad: Array, x: Array, length: Array) -> Array:
+    at_zero = length == 0
+    direction = x / (length + at_zero)
+    if in_forward_mode.get():
+        return np.where(at_zero, 0, grad) * direction
+    return _along_direction(np.where(at_zero & (abs(grad) == np.inf), 0, grad), direction, at_zero)
 
 
 _length = _reduction(
     register_op(
-        "norm", lambda x, axis, keepdims: np.sqrt(_sum(x * x, axis, keepdims)), _length_rule
+        "norm",
+        lambda x, axis, keepdims: np.sqrt(summed(x * x, axis, keepdims)),
+        lambda grad, output, x, axis, keepdims: _towards(
+            aligned(grad, x, axis), x, aligned(output, x, axis)
+        ),
+        floats=True,
     )
 )
 
 
+@unary
+@composite
 def norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Array:
     """NumPy's `linalg.norm`, except for the matrix norms that need singular values."""
     x = arraylike(x)
@@ -196,7 +206,7 @@ def centered(x: Array, axis: Axis) -> Array:
 
 def _var(x: Array, axis: Axis, ddof: float, keepdims: bool) -> Array:
     deviations = x - _mean(x, axis, keepdims=True)
-    return _sum(deviations * deviations, axis, keepdims) / freedom(x, axis, ddof)
+    return summed(deviations * deviations, axis, keepdims) / freedom(x, axis, ddof)
 
 
 def _std(x: Array, axis: Axis, ddof: float, keepdims: bool) -> Array:
@@ -206,10 +216,12 @@ def _std(x: Array, axis: Axis, ddof: float, keepdims: bool) -> Array:
 def _std_rule(
     grad: Array, output: Array, x: Array, axis: Axis, ddof: float, keepdims: bool
 ) -> Array:
+    if count(x, axis) == 1:  # one number has no spread, and so no kink either
+        return aligned(grad, x, axis) * np.zeros(x.shape, bool)
     deviations = centered(x, axis)
     length = norm(deviations, axis=axis, keepdims=True)
     scaled = aligned(grad, x, axis) / math.sqrt(freedom(x, axis, ddof))
-    return scaled * (length != 0) * (deviations / (length + (length == 0)))
+    return _towards(scaled, deviations, length)
 
 
 _var_op = register_op(
@@ -218,14 +230,17 @@ _var_op = register_op(
     lambda grad, output, x, axis, ddof, keepdims: (
         aligned(grad, x, axis) * 2 / freedom(x, axis, ddof) * centered(x, axis)
     ),
+    floats=True,
 )
-_std_op = register_op("std", _std, _std_rule)
+_std_op = register_op("std", _std, _std_rule, floats=True)
 
 
+@unary
 def var(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     return _var_op(x, axis=_no_list(axis), ddof=ddof, keepdims=keepdims)
 
 
+@unary
 def std(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     return _std_op(x, axis=_no_list(axis), ddof=ddof, keepdims=keepdims)
 
@@ -258,21 +273,25 @@ logsumexp = _reduction(
         "logsumexp",
         _logsumexp,
         lambda grad, output, x, axis, keepdims: aligned(grad, x, axis) * softmax(x, axis),
+        floats=True,
     )
 )
-_softmax_op = register_op("softmax", _softmax, _softmax_rule)
+_softmax_op = register_op("softmax", _softmax, _softmax_rule, floats=True)
 _log_softmax_op = register_op(
     "log_softmax",
     _log_softmax,
     lambda grad, output, x, axis: grad - total(grad, axis, keepdims=True) * np.exp(output),
+    floats=True,
 )
 
 
+@unary
 def softmax(x: Array, axis: Axis = -1) -> Array:
     """Probabilities in proportion to `exp(x)`."""
     return _softmax_op(x, axis=axis)
 
 
+@unary
 def log_softmax(x: Array, axis: Axis = -1) -> Array:
     """`log(softmax(x))`, without the rounding to zero in between."""
     return _log_softmax_op(x, axis=axis)

@@ -1,41 +1,52 @@
 """Comparisons, and the ops that choose between their inputs."""
 
 import operator
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from ..arrays import Array, warn_if_column_meets_vector
-from ..graph import Node, Op
-from ..registry import register_op
-from .vectorized import clipped, select
+from ..core import Array, Data, Op, Variable, register_op
+from ..core.operands import warn_if_column_meets_vector
+from . import shortcuts
+from .signatures import unary
+
+T = TypeVar("T")
 
 # True and False have no slope, so these need no rules.
-equal = Op("equal", operator.eq)
-not_equal = Op("not_equal", operator.ne)
-less = Op("less", operator.lt)
-less_equal = Op("less_equal", operator.le)
-greater = Op("greater", operator.gt)
-greater_equal = Op("greater_equal", operator.ge)
-bitwise_and = Op("bitwise_and", operator.and_)
-bitwise_or = Op("bitwise_or", operator.or_)
-bitwise_xor = Op("bitwise_xor", operator.xor)
-invert = Op("invert", operator.invert)
+equal = Op("equal", operator.eq, sign="==")
+not_equal = Op("not_equal", operator.ne, sign="!=")
+less = Op("less", operator.lt, sign="<")
+less_equal = Op("less_equal", operator.le, sign="<=")
+greater = Op("greater", operator.gt, sign=">")
+greater_equal = Op("greater_equal", operator.ge, sign=">=")
+bitwise_and = Op("bitwise_and", operator.and_, sign="&")
+bitwise_or = Op("bitwise_or", operator.or_, sign="|")
+bitwise_xor = Op("bitwise_xor", operator.xor, sign="^")
+invert = Op("invert", operator.invert, sign="~")
 
 _where = register_op(
     "where",
-    select,
+    shortcuts.where,
     None,
-    lambda grad, output, condition, x, y: select(condition, grad, 0),
-    lambda grad, output, condition, x, y: select(condition, 0, grad),
+    lambda grad, output, condition, x, y: shortcuts.where(condition, grad, 0),
+    lambda grad, output, condition, x, y: shortcuts.where(condition, 0, grad),
 )
 
 
-def where(condition: Array, x: Array, y: Array) -> Array:
+@overload
+def where(condition: Data, x: Variable[T], y: Data) -> T: ...
+@overload
+def where(condition: Data, x: Data, y: Variable[T]) -> T: ...
+@overload
+def where(condition: Variable[T], x: Data, y: Data) -> T: ...
+@overload
+def where(condition: Data, x: Data, y: Data) -> Array: ...
+def where(condition: Any, x: Any, y: Any) -> Any:
     """`x` where the condition holds and `y` elsewhere. The other branch gets gradient 0."""
-    if isinstance(condition, Node) and condition._requires_grad:
+    if isinstance(condition, Variable) and condition.node.requires_grad:
         condition = not_equal(condition, 0)
     output = _where(condition, x, y)
-    if isinstance(output, Node):
+    if isinstance(output, Variable):
         warn_if_column_meets_vector("where", (condition, x, y))
     return output
 
@@ -59,15 +70,21 @@ minimum = register_op(
 )
 _clip = register_op(
     "clip",
-    clipped,
+    lambda x, low, high: np.minimum(np.maximum(x, low), high),
     lambda grad, output, x, low, high: grad * ((low <= x) & (x <= high)),
     lambda grad, output, x, low, high: grad * ((x < low) & (low <= high)),
     lambda grad, output, x, low, high: grad * ((high < x) | (high < low)),
 )
 
 
+@unary
 def clip(
-    x: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
+    x: Array,
+    a_min: Data | None = None,
+    a_max: Data | None = None,
+    *,
+    min: Data | None = None,
+    max: Data | None = None,
 ) -> Array:
     """Limit `x` to a range. At a bound the gradient goes to `x`."""
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)

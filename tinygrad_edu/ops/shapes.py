@@ -1,16 +1,32 @@
 """Ops that rearrange values without changing them."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays import Array, Axis, Shape
-from ..graph import Node, arraylike
-from ..registry import register_op
+from ..core import Array, Axis, Data, Op, Shape, Variable, arraylike, register_op
+from .signatures import composite, joining, unary
+
+
+def rearranging(name: str, forward: Callable[..., Array], rule: Callable[..., Any]) -> Op:
+    """Register an op that only picks or moves elements. Its result may be a view."""
+    return register_op(name, forward, rule, rearranges=True, after=_tell_the_operand)
+
+
+def _tell_the_operand(result: Variable[Any], op: Op, x: Variable[Any], options: Any) -> None:
+    x._rearranged(result, op, options)
+
+
+@functools.lru_cache(maxsize=4)
+def numbered(shape: Shape) -> Array:
+    """Each element's position. Rearranging this array shows where each element came from."""
+    return np.arange(math.prod(shape)).reshape(shape)
+
 
 copy = register_op("copy", lambda x: x.copy(), lambda grad, output, x: grad)
 
@@ -21,24 +37,27 @@ _astype = register_op(
 )
 
 
+@unary
 def astype(x: Array, dtype: Any) -> Array:
     """Convert the elements. Integers and booleans carry no gradient."""
     if np.dtype(dtype).kind not in "fiub":
         raise TypeError(f"astype expected a dtype of real numbers, but found {np.dtype(dtype)}")
-    return _astype(x, dtype=np.dtype(dtype))
+    return _astype(x, dtype=np.dtype(np.float32 if np.dtype(dtype) == np.float16 else dtype))
 
 
-_reshape = register_op(
+_reshape = rearranging(
     "reshape",
     lambda x, shape: x.reshape(shape),
     lambda grad, output, x, shape: grad.reshape(x.shape),
 )
 
 
+@unary
 def reshape(x: Array, shape: int | Sequence[int]) -> Array:
     return _reshape(x, shape=shape)
 
 
+@unary
 def ravel(x: Array) -> Array:
     return reshape(x, -1)
 
@@ -50,6 +69,7 @@ def axes_of(x: Array, axis: Axis) -> Shape:
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
 
 
+@unary
 def squeeze(x: Array, axis: Axis = None) -> Array:
     x = arraylike(x)
     if axis is None:
@@ -60,6 +80,7 @@ def squeeze(x: Array, axis: Axis = None) -> Array:
     return reshape(x, tuple([n for a, n in enumerate(x.shape) if a not in axes]))
 
 
+@unary
 def expand_dims(x: Array, axis: int | Sequence[int]) -> Array:
     x = arraylike(x)
     if type(axis) is int:
@@ -75,17 +96,19 @@ def inverse_order(axes: Sequence[int]) -> Shape:
     return tuple(sorted(range(len(axes)), key=lambda position: axes[position] % len(axes)))
 
 
-_transpose = register_op(
+_transpose = rearranging(
     "transpose",
     lambda x, axes: x.transpose(axes),
     lambda grad, output, x, axes: grad.transpose(axes and inverse_order(axes)),
 )
 
 
+@unary
 def transpose(x: Array, axes: Sequence[int] | None = None) -> Array:
     return _transpose(x, axes=None if axes is None else tuple(axes))
 
 
+@unary
 def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
     x = arraylike(x)
     first, second = normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
@@ -94,11 +117,24 @@ def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
     return transpose(x, axes)
 
 
+@unary
 def moveaxis(x: Array, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
     x = arraylike(x)
     moved = dict(zip(axes_of(x, destination), axes_of(x, source), strict=True))
     others = (a for a in range(x.ndim) if a not in moved.values())
     return transpose(x, [moved[a] if a in moved else next(others) for a in range(x.ndim)])
+
+
+_broadcast_to = rearranging(
+    "broadcast_to",
+    lambda x, shape: np.broadcast_to(x, shape),
+    lambda grad, output, x, shape: grad,  # the engine sums out broadcasting
+)
+
+
+@unary
+def broadcast_to(x: Array, shape: int | Sequence[int]) -> Array:
+    return _broadcast_to(x, shape=shape if type(shape) is tuple else np.broadcast_shapes(shape))
 
 
 def along(axis: int, ndim: int, index: Any) -> tuple[Any, ...]:
@@ -125,10 +161,10 @@ _stack = register_op(
 )
 
 
-def arraylikes(*operands: Array) -> list[Array]:
+def arraylikes(*operands: Data) -> list[Array]:
     """Each with a shape. Beside a float32 tensor, numbers and lists become float32, as in an op."""
     arrays = [*map(arraylike, operands)]
-    if not any(isinstance(x, Node) and x._value.dtype == np.float32 for x in operands):
+    if not any(isinstance(x, Variable) and x.node.value.dtype == np.float32 for x in operands):
         return arrays
     return [
         array.astype(np.float32) if isinstance(x, float | list | tuple) else array
@@ -136,31 +172,39 @@ def arraylikes(*operands: Array) -> list[Array]:
     ]
 
 
+@joining
 def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Array:
     if axis is None:
         return _concatenate(*map(ravel, arraylikes(*arrays)), axis=0)
     return _concatenate(*arrays, axis=axis)
 
 
+@joining
 def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
     return _stack(*arrays, axis=axis)
 
 
-def at_least(x: Array, ndim: int) -> Array:
+def at_least(x: Data, ndim: int) -> Array:
     """`x` with leading axes of size 1 added, up to `ndim` axes."""
     x = arraylike(x)
     return x if x.ndim >= ndim else reshape(x, (1,) * (ndim - x.ndim) + x.shape)
 
 
+@joining
+@composite
 def hstack(arrays: Iterable[Array]) -> Array:
     parts = [at_least(part, 1) for part in arraylikes(*arrays)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
 
 
+@joining
+@composite
 def vstack(arrays: Iterable[Array]) -> Array:
     return concatenate([at_least(part, 2) for part in arraylikes(*arrays)])
 
 
+@joining
+@composite
 def column_stack(arrays: Iterable[Array]) -> Array:
     parts = arraylikes(*arrays)
     return concatenate([p if p.ndim > 1 else reshape(p, (math.prod(p.shape), 1)) for p in parts], 1)

@@ -1,6 +1,7 @@
-"""Quicker routes to NumPy's own results, for the calls that every training step makes.
+"""Quicker routes to NumPy's own results, kept apart so that the ops can be read without them.
 
-Each takes its shortcut on plain arrays only, and is ordinary NumPy code on anything else.
+Each docstring says which plain NumPy code the function stands for. A shortcut belongs here only
+if it saves about 5% of some training step.
 """
 
 import functools
@@ -10,16 +11,16 @@ from typing import Any
 import numpy as np
 from numpy import ndarray  # quicker to look up than np.ndarray
 
-from ..arrays import Array, Axis
+from ..core import PYTHON_NUMBERS, Array, Axis
+from ..core.sums import exact_total, total
 
-sum_along: Any = np.add.reduce  # what `np.sum` calls, after some Python of its own
 _SHORT = 8192  # up to this size, starting a NumPy call costs about as much as its arithmetic
 _SHORT_ROW = 48  # NumPy reduces row by row, and under this length the rows' overhead dominates
-_ones: Any = functools.lru_cache(maxsize=64)(np.ones)
+_LONG = 1024  # from this size, several quick passes over an array beat one slow pass
 _identity: Any = functools.lru_cache(maxsize=16)(np.identity)
 
 
-def product(a: Array, b: Array) -> Array:
+def matmul(a: Array, b: Array) -> Array:
     """`a @ b`. `dot` starts sooner, and is far quicker where a dimension is 1."""
     if type(a) is ndarray is type(b) and b.ndim in (2, 1):
         if a.ndim in (2, 1):
@@ -40,50 +41,38 @@ def _outer(column: Array, row: Array) -> Array:
         return column * row
 
 
-def plus_row(fresh: Array, row: Array) -> Array:
-    """`fresh + row`, written into `fresh`, which nobody else may hold."""
-    plain = type(fresh) is ndarray is type(row) and fresh.dtype is row.dtype
-    if not plain or fresh.shape[1:] != row.shape:
-        return fresh + row
-    # On a short array, setting up the broadcast takes longer than repeating the row.
-    fresh += row[None].repeat(len(fresh), 0) if fresh.size <= _SHORT else row
-    return fresh
-
-
 def rows(x: Array) -> Array:
     """`x` as a matrix, with all of its leading axes merged."""
     return x if x.ndim == 2 else x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def total(x: Array, axis: Axis, keepdims: bool = False) -> Array:
-    """`x.sum(axis)`. A product with ones is several times quicker."""
-    if type(x) is ndarray and x.dtype.kind == "f":
-        if axis == 0 and x.ndim == 2:
-            sums = (_ones if len(x) < 2**16 else np.ones)(len(x), x.dtype).dot(x)
-            return sums[None] if keepdims else sums
-        if axis in (-1, x.ndim - 1) and x.ndim > 1 and x.shape[-1] <= 1024:
-            sums = product(x, _ones(x.shape[-1], x.dtype))
-            return sums[..., None] if keepdims else sums
-        if axis is None and x.size <= _SHORT and not keepdims:
-            return x.ravel().dot(_ones(x.size, x.dtype))
-    return sum_along(x, axis, None, None, keepdims)
+def terms(log_p: Array, weights: Array) -> Array:
+    """`log_p * weights`, where a weight of 0 wins over log 0."""
+    if weights.dtype.kind == "b":
+        return np.where(weights, log_p, 0)
+    return np.where(weights == 0, 0, log_p) * weights
 
 
-def sum_of_terms(a: Array, b: Array) -> Array:
-    """`(a * b).sum()` for plain arrays. A long sum goes row by row, to keep its digits."""
-    if a.size <= _SHORT:
-        return np.vdot(a, b)
-    return sum_along(np.einsum("...i,...i", a, b), None)
+def sum_of_terms(log_p: Array, weights: Array) -> Array:
+    """`terms(log_p, weights).sum()`. A long sum goes row by row, to keep its digits."""
+    if type(log_p) is ndarray is type(weights):
+        is_short = log_p.size <= _SHORT
+        quick = (
+            np.vdot(log_p, weights) if is_short else np.einsum("...i,...i", log_p, weights).sum()
+        )
+        if math.isfinite(quick):
+            return quick
+    return np.add.reduce(terms(log_p, weights), None)
 
 
-def is_short(x: Array) -> bool:
+def _is_short(x: Array) -> bool:
     """Whether `x` is a plain array so small that the number of calls on it decides the time."""
     return type(x) is ndarray and 0 < x.size <= _SHORT
 
 
 def is_within(x: Array, low: float, high: float) -> bool:
     """A quick yes, if `x` is short and in range. `argmin` starts far sooner than `min`."""
-    return is_short(x) and low <= x.item(x.argmin()) and x.item(x.argmax()) <= high
+    return _is_short(x) and low <= x.item(x.argmin()) and x.item(x.argmax()) <= high
 
 
 @functools.lru_cache(maxsize=16)
@@ -102,12 +91,103 @@ def one_hot_rows(labels: Array, classes: int, dtype: Any) -> Array:
 
 def largest(x: Array, axis: Axis) -> Array:
     """`x.max(axis, keepdims=True)`, and -inf where there is nothing to compare."""
-    if x.dtype.kind != "f":
-        x = 1.0 * x  # callers subtract the result, and small integers would wrap around
-    if type(x) is ndarray and x.ndim == 2 and axis in (1, -1) and 0 < x.shape[1] < _SHORT_ROW:
-        if len(x) <= 256:  # `argmax` starts sooner than any reduction, and also stops at a NaN
-            return x.take(x.argmax(1) + _row_starts(*x.shape))[:, None]
-        return np.maximum.reduce(x.T.copy())[:, None]
+    has_rows = type(x) is ndarray and x.ndim == 2 and axis in (1, -1)
+    if has_rows and 0 < x.shape[1] < _SHORT_ROW and len(x) <= 256:
+        # `argmax` starts sooner than any reduction, and also stops at a NaN
+        return x.take(x.argmax(1) + _row_starts(*x.shape))[:, None]
     if not x.size:
         return np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
-    return np.maximum.reduce(x, axis, keepdims=True)
+    return reduced(np.maximum, x, axis, keepdims=True)
+
+
+def spread(x: Array, shape: tuple[int, ...]) -> Array:
+    """`np.broadcast_to(x, shape)`. A small copy is quicker than NumPy's view."""
+    if not isinstance(x, ndarray | np.generic) or math.prod(shape) > _SHORT:
+        return np.broadcast_to(x, shape)
+    output = np.empty(shape, x.dtype)
+    output[...] = x
+    return output
+
+
+def power(x: Array, y: Array | float) -> Array:
+    """`x ** y`. NumPy's general power is many times slower than two products."""
+    if type(y) is int and y in (3, 4):
+        return x * x * (x if y == 3 else x * x)
+    return x**y
+
+
+def reduced(ufunc: np.ufunc, x: Array, axis: Axis, keepdims: bool) -> Array:
+    """`ufunc.reduce(x, axis)`. NumPy starts afresh on each row, so short rows become columns."""
+    if type(x) is ndarray and x.ndim == 2 and axis in (1, -1) and x.shape[1] < _SHORT_ROW < len(x):
+        return ufunc.reduce(x.T.copy(), 0, None, None, keepdims).T
+    return ufunc.reduce(x, axis, None, None, keepdims)
+
+
+def summed(x: Array, axis: Axis, keepdims: bool) -> Array:
+    """`x.sum(axis)`: NumPy's own to the last bit, unless `x` is large."""
+    # Along a long contiguous run NumPy adds in pairs, which is more exact than `total` would be.
+    is_large = type(x) is ndarray and x.size > 4096 and x.ndim > 1 and x.flags.c_contiguous
+    if is_large and axis is not None and x.shape[-1] > 1 and (axis == 0 or x.shape[-1] <= 128):
+        return total(x, axis, keepdims)
+    return exact_total(x, axis, keepdims)
+
+
+def where(condition: Array, x: Any, y: Any) -> Array:
+    """`np.where`, whose branch the processor guesses wrong half the time on a random mask."""
+    if type(condition) is not np.ndarray or condition.size < _SHORT or condition.dtype != bool:
+        return np.where(condition, x, y)
+    plain = all(type(side) is np.ndarray or type(side) in PYTHON_NUMBERS for side in (x, y))
+    if not plain or (dtype := np.result_type(x, y)).char not in "fd":
+        return np.where(condition, x, y)
+    # As integers, y + condition * (x - y) is exact, also for infinities and NaN.
+    x, y = (np.asarray(side, dtype).view(f"i{dtype.itemsize}") for side in (x, y))
+    chosen = condition * x if not y.ndim and not y else y + condition * (x - y)
+    return chosen.view(dtype)
+
+
+# NumPy vectorises exp, log and tanh in float32 only. What follows is as exact as they are, to
+# within a few units in the last place.
+
+
+def _is_long_float32(x: Array) -> bool:
+    return getattr(x, "size", 1) >= _LONG and x.dtype.char == "f"
+
+
+def log1p(x: Array) -> Array:
+    """`np.log1p` from 0 to 1."""
+    if not _is_long_float32(x):
+        return np.log1p(x)
+    rounded = 1 + x
+    return np.log(rounded) + (x - (rounded - 1)) / rounded  # the slope times what rounding lost
+
+
+def expm1(x: Array) -> Array:
+    """`np.expm1` up to 0."""
+    if not _is_long_float32(x):
+        return np.expm1(x)
+    t = np.tanh(0.5 * x)
+    return (t + t) / (1 - t)
+
+
+# A polynomial in 3 / (3 + x), highest power first and without a constant term, fitted to
+# P(Z > x) * exp(x**2 / 2) from 0 to 15. Its relative error is 6e-8.
+_NORMAL_TAIL = (
+    -0.0221299135, 0.1266029166, -0.2653050515, 0.2123864162, -0.049035554,
+    0.1181630869, 0.1128404174, 0.1335198269, 0.1329578834,
+)  # fmt: skip
+
+
+def ndtr(x: Array) -> Array:
+    """`scipy.special.ndtr`: P(Z < x) for a standard normal Z."""
+    if not _is_long_float32(x):
+        from scipy.special import erfc  # SciPy is slow to import, and only gelu needs it
+
+        return 0.5 * erfc(x * -math.sqrt(0.5))
+    distance = np.minimum(np.abs(x), 15.0)  # further out, the tail is 0 in float32
+    t = 3 / (3 + distance)
+    tail = _NORMAL_TAIL[0] * t
+    for coefficient in _NORMAL_TAIL[1:]:
+        tail += coefficient
+        tail *= t
+    tail *= np.exp(-0.5 * distance * distance)
+    return np.abs((x > 0) - tail)

@@ -10,10 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..arrays import Array, StandIn
-from ..graph import value_of
-from ..tensor import Tensor
-from ..updates import update, values_of
+from ..core import Array, DuckArray, value_of
+from ..tensors import Tensor
+from ..writes.updates import update, values_of
 from .groups import ParamGroup, as_number
 
 # formula(group, step, value, grad, *moments) returns the change of the value, then the new moments.
@@ -135,7 +134,7 @@ def _stepped(
     else:
         new, *moments = formula(group, step, value, grad, *moments)
         new += value
-    if isinstance(step, StandIn) or not step % FLUSH_EVERY:
+    if isinstance(step, DuckArray) or not step % FLUSH_EVERY:
         moments = [*map(_without_denormals, moments)]
     return [new, *moments]
 

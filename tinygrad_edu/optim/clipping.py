@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, StandIn
-from ..tensor import Tensor
-from ..updates import gradient_of, set_gradient
+from ..core import Array, DuckArray
+from ..tensors import Tensor
+from ..writes.updates import gradient_of, set_gradient
 from .groups import listed
 
 
@@ -31,7 +31,7 @@ def clip_grad_norm_(
             "tg.diagnose(loss) finds the op where that began"
         )
     factor = np.minimum(max_norm / (norm + 1e-6), 1)
-    if isinstance(factor, StandIn) or factor != 1:  # most steps need no clipping
+    if isinstance(factor, DuckArray) or factor != 1:  # most steps need no clipping
         for param, grad in grads.items():
             set_gradient(param, grad * factor.astype(grad.dtype))
     return Tensor(norm.astype(np.result_type(*(grad.dtype for grad in grads.values()))))
@@ -53,7 +53,7 @@ def _gradients(parameters: Any) -> dict[Tensor, Array]:
 def _joint_norm(grads: list[Array], order: float) -> Array:
     if order == math.inf:
         return functools.reduce(np.maximum, (np.abs(grad).max() for grad in grads))
-    if order == 2 and not any(isinstance(grad, StandIn) for grad in grads):
+    if order == 2 and not any(isinstance(grad, DuckArray) for grad in grads):
         squares = sum(float(np.vdot(grad, grad)) for grad in grads)
         if squares < math.inf:
             return np.sqrt(squares)

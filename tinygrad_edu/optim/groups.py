@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arrays import Array, StandIn, own_copy
-from ..graph import value_of
-from ..tensor import Tensor
-from ..updates import update
+from ..core import Array, DuckArray, own_copy, value_of
+from ..tensors import Tensor
+from ..writes.updates import update
 
 _AMOUNTS = ("lr", "momentum", "dampening", "weight_decay", "eps", "alpha", "gamma", "eta_min")
 
@@ -58,7 +57,7 @@ class ParamGroup(Mapping[str, Any]):
 
 def as_number(value: Array) -> Array:
     """A Python number, which is quick and never turns float32 into float64."""
-    return value if isinstance(value, StandIn) else float(value)
+    return value if isinstance(value, DuckArray) else float(value)
 
 
 def checked(name: str, setting: Any) -> Any:
@@ -71,7 +70,7 @@ def checked(name: str, setting: Any) -> Any:
         return setting
     if isinstance(setting, Tensor | np.ndarray) and not setting.ndim:
         setting = value_of(setting)[()]
-    if isinstance(setting, StandIn):
+    if isinstance(setting, DuckArray):
         return setting
     if not isinstance(setting, Real):
         raise TypeError(f"{name} must be a number, but is {setting!r:.60}")

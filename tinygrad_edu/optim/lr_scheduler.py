@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..graph import value_of
-from ..tensor import Tensor
-from ..updates import update
+from ..core import Array, value_of
+from ..tensors import Tensor
+from ..writes.updates import update
 from .groups import as_number, checked
 from .optimizer import Optimizer
 

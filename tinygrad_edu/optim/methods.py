@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..updates import gradients_of, update, values_of
+from ..core import Array
+from ..writes.updates import gradients_of, update, values_of
 from .groups import ParamGroup
 from .optimizer import Optimizer, Setting
 

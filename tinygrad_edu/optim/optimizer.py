@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..graph import value_of
-from ..mode import using
-from ..tensor import Tensor
-from ..updates import clear_gradients, gradients_of, refuse_mixed_gradients, zero_gradients
+from ..core import Array, using, value_of
+from ..tensors import Tensor
+from ..writes.updates import clear_gradients, gradients_of, refuse_mixed_gradients, zero_gradients
 from .buckets import Bucket, buckets_for
 from .groups import ParamGroup, checked, listed
 
@@ -101,7 +99,7 @@ class Optimizer:
             if missing < len(grads):
                 work.append((bucket, grads, not missing))
         # Moments change in place, so a forgotten zero_grad has to be found before any of them does.
-        refuse_mixed_gradients(self.params)
+        refuse_mixed_gradients([param.node for param in self.params])
         for bucket, grads, complete in work:
             bucket.step(self.formula, grads, complete)
 

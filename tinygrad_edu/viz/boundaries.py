@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..mode import no_grad
+from ..core import Array, no_grad
 from ..nn.module import evaluating
-from ..tensor import Tensor
+from ..tensors import Tensor
 from .axes import as_typed, color, marker, new_axes
 from .colors import INK
 

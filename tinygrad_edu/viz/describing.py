@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..core import Array
 from ..ops.convolution import Window
 
 MOST_IN_A_VECTOR, MOST_ROWS, MOST_COLUMNS = 6, 4, 4  # anything larger is summarised

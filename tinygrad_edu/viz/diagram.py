@@ -9,8 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..arrays import Array
-from ..graph import Node, value_of
+from ..core import Array, Node, value_of
 from ..nn import Parameter
 from .describing import counted, options_of
 from .reading import Call, Namer, calls_around

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from ..checks.findings import Finding
-from ..graph import Node
+from ..core import Node
 from ..rendering import Digraph, FilePath
-from ..updates import gradient_of
+from ..writes.updates import gradient_of
 from .colors import GREY, INK, GradientScale
 from .describing import counted, size_of
 from .diagram import MAX_OPS, Block, Diagram, Value

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..backprop import backpropagate
-from ..graph import Node, value_of
-from ..mode import using
+from ..core import Array, Node, using, value_of
+from ..core.operands import fitted
 from ..rendering import FilePath
-from ..updates import fitted
+from ..tensors import backpropagate
 from .diagram import MAX_OPS, Diagram
 from .page import web_page
 from .reading import Namer, Names, ops_under

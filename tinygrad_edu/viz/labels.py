@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..arrays import Array
+from ..core import Array
 from ..rendering import literal
 from .colors import FILLS, GRADIENT, GREY, INK, VERMILION, GradientScale
 from .describing import in_full, is_small, number, summary

@@ -4,7 +4,7 @@ import json
 from importlib import resources
 from string import Template
 
-from ..graph import Node
+from ..core import Node
 from .colors import GRADIENT
 from .diagram import Diagram
 from .drawing import Drawing

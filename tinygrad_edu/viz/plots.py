@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..arrays import Array
 from ..calculus import vjp
-from ..graph import Node, value_of
+from ..core import Array, Node, Variable, value_of
 from ..nn import Module
-from ..updates import gradient_of
+from ..writes.updates import gradient_of
 from .axes import as_typed, color, marker, new_axes
 from .colors import BLUE, INK, ORANGE, VERMILION
 from .describing import option_text, size_of
@@ -180,7 +179,7 @@ def _sizes_by_layer(source: Any) -> dict[str, float]:
 def _parameters(source: Any) -> Iterable[tuple[str, Node]]:
     if isinstance(source, Module):
         return source.named_parameters()
-    if not isinstance(source, Node):
+    if not isinstance(source, Variable):
         raise TypeError(
             f"plot_gradients expected a Module or a loss, but found {type(source).__name__}"
         )

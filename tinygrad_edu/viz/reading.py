@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from ..arrays import PYTHON_NUMBERS
 from ..checks.reading import history
-from ..graph import Node
+from ..core import PYTHON_NUMBERS, Node
 from ..nn import Module
-from ..tensor import Tensor
+from ..tensors import Tensor
 
 Names: TypeAlias = Mapping[str, Any] | None
 Call: TypeAlias = tuple[Any, Any]  # one call of a module: a node's `scope`

@@ -12,9 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import PYTHON_NUMBERS, Array
-from ..graph import Node, Op
-from ..mode import using
+from ..core import PYTHON_NUMBERS, Array, Node, Op, using
 from .describing import option_text, subscript
 
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@"}

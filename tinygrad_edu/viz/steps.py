@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, read_only
-from ..backprop import Sent
-from ..graph import Node
-from ..ops.broadcasting import broadcast_axes
+from ..core import Array, Node, read_only
+from ..core.backprop import broadcast_axes
+from ..core.mode import Sent
 from .describing import counted, one_line, options_of
 from .reading import Namer
 from .rule_text import rule_of

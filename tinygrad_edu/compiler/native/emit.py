@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import Shape
+from ...core import Shape
 from ..source import block, function_source
 from .memory import Buffer, View
 from .plan import Guard, Loop, NumPyCall, Plan, Product, Stage, Statement

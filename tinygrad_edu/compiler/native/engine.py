@@ -9,8 +9,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from ...arrays import Array
-from ..interface import Interface, read
+from ...core import Array
+from ..interface import Interface, held, is_unshared, read, store
 from ..program import Program, Slot
 from ..source import block, function_source, tuple_source
 from .cache import compiled
@@ -109,19 +109,19 @@ class Native:
             ):  # a NumPy scalar has no memory to lend
                 before.append(f"{array} = {name(aligned((1,), view.dtype))}")
                 before += [f"{array}[0] = {read(slot)}"] * is_read
-                after += [f"{slot} = {array}[0]"] * is_written
+                after += [store(slot, f"{array}[0]")] * is_written
             elif not is_written:
                 before.append(f"{array} = {read(slot)}.ravel()")
             elif slot.field == "column":
                 row, grad = self.plan.slots[Slot(slot.holder, "row")], f"_{slot.holder}_factors"
-                before.append(f"{grad} = {slot.holder}._grad")
-                in_use = f"references({grad}) > 3 or {grad}.saved[0].dtype != {dtype}"
-                is_ours = f"type({grad}) is OuterProduct and type({grad}.saved[0].base) is Block"
+                before.append(f"{grad} = {slot.holder}.node.notes.grad")
+                in_use = f"references({grad}) > 3 or {grad}.factors[0].dtype != {dtype}"
+                is_ours = f"type({grad}) is OuterProduct and type({grad}.factors[0].base) is Block"
                 factors = ", ".join(f"aligned({factor.shape}, {dtype})" for factor in (view, row))
                 new = f"{grad} = OuterProduct({factors})"
                 before += block(f"if not ({is_ours}) or {in_use}", [new])
-                before.append(f"{array}, _{home(row.buffer)} = {grad}.saved")
-                after.append(f"{slot.holder}._grad = {grad}")
+                before.append(f"{array}, _{home(row.buffer)} = {grad}.factors")
+                after.append(f"{slot.holder}.node.notes.grad = {grad}")
             elif slot.field != "row":
                 # An array is overwritten only if native code made it and nobody else has it.
                 new = (
@@ -129,11 +129,9 @@ class Native:
                 )
                 is_ours = f"type({array}) is ndarray and type({array}.base) is Block"
                 fits = "" if slot.field == "_value" else f" and {array}.dtype == {dtype}"
-                before.append(f"{array} = {slot}")
-                before += block(
-                    f"if not ({is_ours} and references({array}) == 3{fits})", [f"{array} = {new}"]
-                )
-                after.append(f"{slot} = {array}")
+                before.append(f"{array} = {is_unshared(slot)} and {held(slot)}")
+                before += block(f"if not ({is_ours}{fits})", [f"{array} = {new}"])
+                after.append(store(slot, array))
         return before, after
 
     def _stages(self, give_up: str) -> list[str]:

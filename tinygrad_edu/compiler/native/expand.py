@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import Shape
+from ...core import Shape
 from .. import program as primitives
 from ..program import Program, Value, constant, rewritten
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays import Array, Shape
+from ...core import Array, Shape
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays import Shape
+from ...core import Shape
 from .. import program as primitives
 from ..program import VIEWS, Call, Program, Slot, Value, ancestors, guard
 from .expand import expanded

@@ -1,28 +1,45 @@
-# mypy: disable-error-code="no-any-return"
-"""`Tensor`: a node of the graph that behaves like a NumPy array."""
+"""`Tensor`: a name for a node of the graph, which behaves like a NumPy array."""
 
 from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from numbers import Number
 from typing import Any, Self
 
 import numpy as np
 
-from . import ops, updates
-from .arrays import Array, Axis, Shape, own_copy, read_only
-from .conversions import refuse_hidden_conversion
-from .dispatch import call_numpy
-from .graph import Node, Op, is_tracked, value_of
-from .mode import thread
-from .operands import snapshot
-from .ops import remainders, selection
+from . import ops
+from .core import (
+    Array,
+    Axis,
+    Data,
+    Node,
+    Notes,
+    Op,
+    Shape,
+    Variable,
+    is_tracked,
+    own_copy,
+    read_only,
+    using,
+    value_of,
+)  # fmt: skip
+from .core.backprop import accumulate, gradients_behind, run_rules, run_rules_on_tensors
+from .core.operands import fitted
+from .guards.conversions import check_explicit, check_implicit
+from .guards.dispatch import call_numpy
+from .guards.zero_gradients import careful_rules
+from .ops import selection
 from .ops.indexing import getitem
+from .writes import assignment, updates, views
+from .writes.pending import Pending, latest
 
 
-class Tensor(Node):
+class Tensor(Variable["Tensor"]):
     """An array that remembers how it was computed.
 
     >>> x = Tensor([1.0, 2.0], requires_grad=True)
@@ -35,38 +52,61 @@ class Tensor(Node):
     __pandas_priority__ = 5000  # makes `series * tensor` ours to answer
 
     def __init__(
-        self, data: Any, requires_grad: bool = False, name: str | None = None, dtype: Any = None
+        self, data: Data, requires_grad: bool = False, name: str | None = None, dtype: Any = None
     ) -> None:
-        value = value_of(data)
-        thread.mode.conversions += is_tracked(data)
-        if dtype is not None:
-            value = ops.astype(value, dtype)
-            if requires_grad and value.dtype.kind != "f":
+        if not isinstance(requires_grad, bool | np.bool_):
+            raise TypeError(
+                f"Tensor takes the values, and then requires_grad=True or False, but found "
+                f"{requires_grad!r:.40}: for a tensor of some shape, write tg.zeros(2, 3)"
+            )
+        check_explicit(data)
+        value = value_of(data) if dtype is None else ops.astype(value_of(data), dtype)
+        if requires_grad and value.dtype.kind != "f":
+            if dtype is not None:
                 raise TypeError(f"a gradient needs a float dtype, but found dtype={value.dtype}")
-        self._start(own_copy(value))
-        self.name = name
-        if requires_grad:
-            self.requires_grad = True
+            value = value.astype(np.float64)
+        node = Node(own_copy(value), Notes(), bool(requires_grad))
+        node.notes.name, node.notes.tensor = name, weakref.ref(self)
+        self._source, self._memory, self.serial = node, None, node.serial
 
     # What it holds
 
     @property
     def shape(self) -> Shape:
-        return self._value.shape
+        return latest(self).value.shape
 
     @property
     def ndim(self) -> int:
-        return self._value.ndim
+        return latest(self).value.ndim
 
     @property
     def size(self) -> int:
-        return self._value.size
+        return latest(self).value.size
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._value.dtype
+        return latest(self).value.dtype
 
-    def numpy(self) -> np.ndarray[Any, Any]:
+    @property
+    def name(self) -> str | None:
+        return latest(self).notes.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        latest(self).notes.name = name
+
+    @property
+    def op(self) -> Op | None:
+        """The op that computed it, or None for a leaf."""
+        return self.node.op
+
+    @property
+    def inputs(self) -> tuple[Any, ...]:
+        """The operands of that op, as they were then."""
+        kind = self.result_class
+        return tuple(tensor_at(x, kind) if type(x) is Node else x for x in self.node.inputs)
+
+    def numpy(self) -> Array:
         """The values, read-only. Later updates of the tensor do not change them."""
         return read_only(np.asarray(value_of(self)))
 
@@ -79,12 +119,12 @@ class Tensor(Node):
         return self.size
 
     def tolist(self) -> Any:
-        thread.mode.conversions += is_tracked(self)
+        check_explicit(self)
         return value_of(self).tolist()
 
     def detach(self) -> Tensor:
-        """The same values, without the graph."""
-        return self.constant(value_of(self))
+        """A snapshot of the values, without the graph."""
+        return views.detached(self)  # type: ignore[no-any-return]
 
     def _as_option(self) -> Array:
         if is_tracked(self):
@@ -98,15 +138,11 @@ class Tensor(Node):
 
     @property
     def requires_grad(self) -> bool:
-        return self._requires_grad
+        return self.node.requires_grad
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
-        if self.op is not None and not wanted:
-            raise RuntimeError(f"the result of {self.op} is part of a graph: use detach()")
-        if value_of(self).dtype.kind != "f" and wanted:
-            self._value = self._value.astype(np.float64)
-        self._requires_grad = bool(wanted)
+        updates.set_requires_grad(self, bool(wanted))
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
@@ -114,148 +150,133 @@ class Tensor(Node):
 
     @property
     def grad(self) -> Tensor | None:
-        grad = updates.gradient_of(self)
-        if grad is not None and not isinstance(self._grad, Node):
-            self._grad = self.constant(grad)  # made on demand: most gradients are never read
-        return self._grad
+        return updates.gradient_tensor(self)  # type: ignore[no-any-return]
 
     @grad.setter
-    def grad(self, grad: Array) -> None:
+    def grad(self, grad: Data | None) -> None:
         updates.set_gradient(self, grad)
 
-    def backward(self, gradient: Array = None, create_graph: bool = False) -> None:
+    def backward(self, gradient: Data | None = None, create_graph: bool = False) -> None:
         """Add this tensor's gradient to `.grad` of everything that it was computed from."""
-        updates.backward(self, gradient, create_graph)
+        node = self.node
+        seed = _seed(node, gradient)
+        if not create_graph:
+            return accumulate(backpropagate(node, seed))
+        with using(recording=True):
+            start: Any = ops.astype(gradient, seed.dtype) if is_tracked(gradient) else seed  # type: ignore[arg-type]
+            gradients = backpropagate(node, _new_name(start), create_graph=True)
+            accumulate({source: _new_name(grad) for source, grad in gradients.items()})
 
-    # Updates
+    # Writes
 
     @property
     def data(self) -> Tensor:
-        """The values without the graph. Writing to them updates this tensor."""
-        return _Data(self)
+        """A view of the values without the graph. Writing to it changes this tensor."""
+        return views.data_of(self)  # type: ignore[no-any-return]
 
     @data.setter
-    def data(self, data: Array) -> None:
-        own_data = isinstance(data, _Data) and data.owner is self  # as in `t.data -= x`
-        updates.refuse_if_temporary(sys.getrefcount(self) - own_data, self, "t.data = x")
-        self._replace(updates.fitted(data, self, "an update of .data"))
+    def data(self, data: Data) -> None:
+        assignment.assign(self, data, "an update of .data")
 
-    def assign(self, data: Array) -> Self:
+    def assign(self, data: Data) -> Self:
         """Replace the values by others of the same shape. Nothing is recorded."""
-        updates.refuse_if_temporary(sys.getrefcount(self), self, "assign")
-        self._replace(updates.fitted(data, self, "assign"))
+        assignment.assign(self, data, "assign")
         return self
 
     def zero_(self) -> Self:
-        updates.refuse_if_temporary(sys.getrefcount(self), self, "zero_")
-        self._replace(own_copy(np.zeros(self.shape, self.dtype)))
+        return self.assign(np.zeros(self.shape, self.dtype))
+
+    def __setitem__(self, index: Any, data: Data) -> None:
+        assignment.set_item(self, index, data)
+
+    def _in_place(self, op: Op, other: Data) -> Self:
+        assignment.in_place(self, op, other)
         return self
 
-    def __setitem__(self, index: Any, data: Array) -> None:
-        updates.refuse_if_temporary(sys.getrefcount(self), self, "t[i] = x")
-        updates.refuse_if_recorded(self, data, "t[i] = x")
-        self._replace(updates.with_item(self, snapshot(index), data))
+    def _rearranged(self, result: Variable[Any], op: Op, options: dict[str, Any]) -> None:
+        views.link(result, op, self, options)
 
-    def _replace(self, value: Array) -> None:
-        updates.update([self], [value])
-
-    def _in_place(self, op: Op, other: Array) -> Tensor:
-        """Update this tensor where nothing is recorded. Elsewhere `t += x` means `t = t + x`."""
-        if self.op is None:
-            updates.refuse_if_recorded(self, None, f"an in-place {op}")
-        result = op(self, other)
-        if is_tracked(result):
-            return result
-        if result.shape != self.shape:
-            raise ValueError(
-                f"an in-place {op} would change the shape {self.shape} to {result.shape}: "
-                "check the other operand's shape, or compute a new tensor"
-            )
-        keep_dtype = self.dtype.kind == "f"  # integers become floats rather than lose a fraction
-        self._replace(result._value.astype(self.dtype, copy=False) if keep_dtype else result._value)
-        return self
-
-    def __iadd__(self, other: Array) -> Tensor:
+    def __iadd__(self, other: Data) -> Self:
         return self._in_place(ops.add, other)
 
-    def __isub__(self, other: Array) -> Tensor:
+    def __isub__(self, other: Data) -> Self:
         return self._in_place(ops.subtract, other)
 
-    def __imul__(self, other: Array) -> Tensor:
+    def __imul__(self, other: Data) -> Self:
         return self._in_place(ops.multiply, other)
 
-    def __itruediv__(self, other: Array) -> Tensor:
+    def __itruediv__(self, other: Data) -> Self:
         return self._in_place(ops.divide, other)
 
-    def __ifloordiv__(self, other: Array) -> Tensor:
-        return self._in_place(remainders.floor_divide, other)
+    def __ifloordiv__(self, other: Data) -> Self:
+        return self._in_place(ops.floor_divide, other)
 
-    def __imod__(self, other: Array) -> Tensor:
-        return self._in_place(remainders.remainder, other)
+    def __imod__(self, other: Data) -> Self:
+        return self._in_place(ops.remainder, other)
 
-    def __ipow__(self, other: Array) -> Tensor:
+    def __ipow__(self, other: Data) -> Self:
         return self._in_place(ops.power, other)
 
-    def __imatmul__(self, other: Array) -> Tensor:
+    def __imatmul__(self, other: Data) -> Self:
         return self._in_place(ops.matmul, other)
 
-    def __iand__(self, other: Array) -> Tensor:
+    def __iand__(self, other: Data) -> Self:
         return self._in_place(selection.bitwise_and, other)
 
-    def __ior__(self, other: Array) -> Tensor:
+    def __ior__(self, other: Data) -> Self:
         return self._in_place(selection.bitwise_or, other)
 
-    def __ixor__(self, other: Array) -> Tensor:
+    def __ixor__(self, other: Data) -> Self:
         return self._in_place(selection.bitwise_xor, other)
 
     # Operators. `op.apply(x)` is `op(x)`, by a quicker route through Python.
 
-    def __add__(self, other: Array) -> Tensor:
+    def __add__(self, other: Data) -> Tensor:
         return ops.add.apply(self, other)
 
-    def __radd__(self, other: Array) -> Tensor:
+    def __radd__(self, other: Data) -> Tensor:
         return ops.add.apply(other, self)
 
-    def __sub__(self, other: Array) -> Tensor:
+    def __sub__(self, other: Data) -> Tensor:
         return ops.subtract.apply(self, other)
 
-    def __rsub__(self, other: Array) -> Tensor:
+    def __rsub__(self, other: Data) -> Tensor:
         return ops.subtract.apply(other, self)
 
-    def __mul__(self, other: Array) -> Tensor:
+    def __mul__(self, other: Data) -> Tensor:
         return ops.multiply.apply(self, other)
 
-    def __rmul__(self, other: Array) -> Tensor:
+    def __rmul__(self, other: Data) -> Tensor:
         return ops.multiply.apply(other, self)
 
-    def __truediv__(self, other: Array) -> Tensor:
+    def __truediv__(self, other: Data) -> Tensor:
         return ops.divide.apply(self, other)
 
-    def __rtruediv__(self, other: Array) -> Tensor:
+    def __rtruediv__(self, other: Data) -> Tensor:
         return ops.divide.apply(other, self)
 
-    def __floordiv__(self, other: Array) -> Tensor:
-        return remainders.floor_divide.apply(self, other)
+    def __floordiv__(self, other: Data) -> Tensor:
+        return ops.floor_divide.apply(self, other)
 
-    def __rfloordiv__(self, other: Array) -> Tensor:
-        return remainders.floor_divide.apply(other, self)
+    def __rfloordiv__(self, other: Data) -> Tensor:
+        return ops.floor_divide.apply(other, self)
 
-    def __mod__(self, other: Array) -> Tensor:
-        return remainders.remainder.apply(self, other)
+    def __mod__(self, other: Data) -> Tensor:
+        return ops.remainder.apply(self, other)
 
-    def __rmod__(self, other: Array) -> Tensor:
-        return remainders.remainder.apply(other, self)
+    def __rmod__(self, other: Data) -> Tensor:
+        return ops.remainder.apply(other, self)
 
-    def __pow__(self, other: Array) -> Tensor:
+    def __pow__(self, other: Data) -> Tensor:
         return ops.power.apply(self, other)
 
-    def __rpow__(self, other: Array) -> Tensor:
+    def __rpow__(self, other: Data) -> Tensor:
         return ops.power.apply(other, self)
 
-    def __matmul__(self, other: Array) -> Tensor:
+    def __matmul__(self, other: Data) -> Tensor:
         return ops.matmul.apply(self, other)
 
-    def __rmatmul__(self, other: Array) -> Tensor:
+    def __rmatmul__(self, other: Data) -> Tensor:
         return ops.matmul.apply(other, self)
 
     def __neg__(self) -> Tensor:
@@ -268,35 +289,36 @@ class Tensor(Node):
         return ops.abs(self)
 
     def __getitem__(self, index: Any) -> Tensor:
-        return getitem.apply(self, index=index)
+        item = self._source.item(self, index) if type(self._source) is Pending else None
+        return getitem.apply(self, index=index) if item is None else item
 
-    def __eq__(self, other: Array) -> Tensor:  # type: ignore[override]
+    def __eq__(self, other: Data) -> Tensor:  # type: ignore[override]
         return NotImplemented if _is_no_number(other) else ops.equal(self, other)
 
-    def __ne__(self, other: Array) -> Tensor:  # type: ignore[override]
+    def __ne__(self, other: Data) -> Tensor:  # type: ignore[override]
         return NotImplemented if _is_no_number(other) else ops.not_equal(self, other)
 
-    __hash__ = Node.__hash__  # by identity, so that tensors can be keys
+    __hash__ = object.__hash__  # by identity, so that tensors can be keys
 
-    def __lt__(self, other: Array) -> Tensor:
+    def __lt__(self, other: Data) -> Tensor:
         return ops.less(self, other)
 
-    def __le__(self, other: Array) -> Tensor:
+    def __le__(self, other: Data) -> Tensor:
         return ops.less_equal(self, other)
 
-    def __gt__(self, other: Array) -> Tensor:
+    def __gt__(self, other: Data) -> Tensor:
         return ops.greater(self, other)
 
-    def __ge__(self, other: Array) -> Tensor:
+    def __ge__(self, other: Data) -> Tensor:
         return ops.greater_equal(self, other)
 
-    def __and__(self, other: Array) -> Tensor:
+    def __and__(self, other: Data) -> Tensor:
         return selection.bitwise_and(self, other)
 
-    def __or__(self, other: Array) -> Tensor:
+    def __or__(self, other: Data) -> Tensor:
         return selection.bitwise_or(self, other)
 
-    def __xor__(self, other: Array) -> Tensor:
+    def __xor__(self, other: Data) -> Tensor:
         return selection.bitwise_xor(self, other)
 
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
@@ -363,7 +385,10 @@ class Tensor(Node):
     def ravel(self) -> Tensor:
         return ops.ravel(self)
 
-    clone, flatten = copy, ravel
+    def flatten(self) -> Tensor:
+        return ops.copy(self).ravel()
+
+    clone = copy
 
     def leaky_relu(self, alpha: float = 0.01) -> Tensor:
         return ops.leaky_relu(self, alpha)
@@ -374,7 +399,7 @@ class Tensor(Node):
     def gelu(self, approximate: str = "none") -> Tensor:
         return ops.gelu(self, approximate)
 
-    def clip(self, min: Array = None, max: Array = None) -> Tensor:
+    def clip(self, min: Data | None = None, max: Data | None = None) -> Tensor:
         return ops.clip(self, min, max)
 
     def sum(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
@@ -425,7 +450,7 @@ class Tensor(Node):
     def log_softmax(self, axis: Axis = -1) -> Tensor:
         return ops.log_softmax(self, axis)
 
-    def dot(self, other: Array) -> Tensor:
+    def dot(self, other: Data) -> Tensor:
         return ops.dot(self, other)
 
     def astype(self, dtype: Any) -> Tensor:
@@ -435,6 +460,11 @@ class Tensor(Node):
         return ops.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Tensor:
+        if len(axes) == 2 and (self.ndim != 2 or axes[0] % 2 == 0):
+            raise ValueError(
+                f"transpose{axes} on shape {self.shape} does not swap two axes: as in NumPy, it "
+                f"takes the new order of all axes. Write swapaxes{axes}, or .T for a matrix."
+            )
         return ops.transpose(self, axes[0] if len(axes) == 1 and axes != (0,) else axes or None)
 
     @property
@@ -462,10 +492,9 @@ class Tensor(Node):
 
     # Meeting NumPy and Python
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        if is_tracked(self):
-            refuse_hidden_conversion(sys._getframe(1))
-            thread.mode.conversions += 1
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if dtype is None or np.dtype(dtype).kind not in "iub":  # an integer has no gradient
+            check_implicit(self, sys._getframe(1), to_array=True, copy=bool(copy))
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -480,16 +509,16 @@ class Tensor(Node):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return updates.unchanged_rows(map(self.__getitem__, range(len(self))))
+        return map(partial(views.row_in_loop, self), range(len(self)))
 
-    def __contains__(self, number: Array) -> bool:
+    def __contains__(self, number: Data) -> bool:
         return bool(ops.equal(self, number).any())
 
     def __bool__(self) -> bool:
         return bool(value_of(self))
 
     def __float__(self) -> float:
-        thread.mode.conversions += is_tracked(self)
+        check_implicit(self, sys._getframe(1), to_array=False, copy=False)
         return float(self.item())
 
     def __int__(self) -> int:
@@ -505,11 +534,11 @@ class Tensor(Node):
         return format(self.item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
-        start = f"{type(self).__name__.replace('_Data', 'Tensor')}("
+        start = f"{type(self).__name__}("
         details = [np.array2string(self.numpy(), separator=", ", prefix=start)]
         if self.dtype not in (np.float64, np.int64, np.bool_):
             details.append(f"dtype={self.dtype}")
-        if self._requires_grad:
+        if self.requires_grad:
             details.append(f"op={self.op}" if self.op else "requires_grad=True")
         if self.name is not None:
             details.append(f"name={self.name!r}")
@@ -517,41 +546,68 @@ class Tensor(Node):
 
     def __reduce__(self) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
         """A pickled or copied tensor is a new leaf: the graph stays behind."""
-        thread.mode.conversions += is_tracked(self)
-        kind = Tensor if isinstance(self, _Data) else type(self)
-        state = (self._requires_grad, self.name, updates.gradient_of(self), self._grad_age)
-        return _rebuilt, (kind, value_of(self), *state)
+        check_explicit(self)
+        state = (self.requires_grad, self.name, updates.gradient_of(self), self.node.notes.grad_age)
+        return _rebuilt, (type(self), value_of(self), *state)
 
 
 Tensor.result_class = Tensor
+_CAREFUL = partial(careful_rules, Tensor, run_rules)
+_ON_TENSORS = partial(run_rules_on_tensors, Tensor)
+_CAREFUL_ON_TENSORS = partial(careful_rules, Tensor, _ON_TENSORS)
 
 
-def _rebuilt(kind: type[Tensor], value: Array, *state: Any) -> Tensor:
+def backpropagate(
+    output: Node, seed: Any, create_graph: bool = False, sources: Sequence[Node] = ()
+) -> dict[Node, Array]:
+    """The gradient of every node under `output`, or as far back as `sources`. Stores nothing."""
+    if create_graph:
+        return gradients_behind(output, seed, sources, _ON_TENSORS, _CAREFUL_ON_TENSORS)
+    return gradients_behind(output, seed, sources, run_rules, _CAREFUL)
+
+
+def tensor_at(node: Node, kind: type[Variable[Any]] = Tensor) -> Any:
+    """The tensor that names `node`. If that is gone or has moved on, a new one."""
+    tensor = node.notes.tensor and node.notes.tensor()
+    if tensor is not None and latest(tensor) is node and type(tensor._source) is not Pending:
+        return tensor
+    fresh = kind.of(node)
+    if tensor is None:
+        node.notes.tensor = weakref.ref(fresh)
+    return fresh
+
+
+def _seed(output: Node, gradient: Data | None) -> Array:
+    value = output.value
+    if not output.requires_grad:
+        raise RuntimeError(
+            f"backward found a constant of shape {value.shape}, with no graph behind it: create "
+            "the inputs with requires_grad=True, and compute the output outside no_grad()"
+        )
+    if gradient is None and value.size == 1:
+        return np.ones(value.shape, value.dtype) if value.ndim else value.dtype.type(1)  # type: ignore[no-any-return]
+    origin = f"the result of {output.op}" if output.op else "a tensor"
+    if gradient is None:
+        raise ValueError(
+            f"backward expected a scalar, but found {origin} with shape {value.shape}: reduce it "
+            "with .sum() or .mean(), or pass a gradient of that shape"
+        )
+    return fitted(value_of(gradient), value, f"backward on {origin}")
+
+
+def _new_name(grad: Any) -> Any:
+    """A tensor of its own for a gradient, so that a write to it reaches no other."""
+    return Tensor.of(grad.node) if isinstance(grad, Variable) else Tensor.constant(grad)
+
+
+def _rebuilt(kind: type[Tensor], value: Array, requires_grad: bool, *noted: Any) -> Tensor:
     value = value.astype(value.dtype.char)  # NumPy's own dtype object, which ops compare quickest
-    tensor = object.__new__(kind)._start(value)
-    tensor._requires_grad, tensor.name, tensor._grad, tensor._grad_age = state
+    notes = Notes()
+    tensor = kind.of(Node(value, notes, requires_grad))
+    (notes.name, notes.grad, notes.grad_age), notes.tensor = noted, weakref.ref(tensor)
     return tensor
 
 
 def _is_no_number(other: Any) -> bool:
     """None, text and the likes of `pytest.approx` get to answer a comparison themselves."""
     return not (isinstance(other, Number | list | tuple | range) or hasattr(other, "shape"))
-
-
-class _Data(Tensor):
-    """What `t.data` returns: a detached tensor whose updates also reach `t`."""
-
-    __slots__ = ("owner",)
-
-    def __init__(self, owner: Tensor) -> None:
-        self._start(value_of(owner))
-        self.owner = owner
-
-    def _replace(self, value: Array) -> None:
-        if value_of(self.owner) is not value_of(self):
-            raise RuntimeError("the tensor was updated after this .data was read: read it again")
-        self.owner._replace(value)
-        self._value = value
-
-    def _in_place(self, op: Op, other: Array) -> Tensor:
-        return super()._in_place(op, other.detach() if isinstance(other, Tensor) else other)

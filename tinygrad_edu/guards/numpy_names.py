@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from . import ops
-from .arrays import Array, Axis
-from .ops import activations, selection, shapes
+from .. import ops
+from ..core import Array, Axis
+from ..ops import activations, selection, shapes
 
 # NumPy's own argmax, any and so on give plain answers, which carry no gradient anyway.
-NAMES = frozenset(ops.__all__) - {"argmax", "argmin", "any", "all"}
+_NAMES = frozenset(ops.__all__) - {"argmax", "argmin", "any", "all"}
 
 # These return floats that do not change when the input changes a little.
 FLAT: set[Any] = {np.zeros_like, np.ones_like, np.empty_like}
@@ -48,7 +48,7 @@ def _all_pairs(op: Callable[..., Array], x: Array, y: Array) -> Array:
 
 
 _OPS: dict[Any, Callable[..., Any]] = {
-    **{vars(np)[name]: getattr(ops, name) for name in NAMES & vars(np).keys()},
+    **{vars(np)[name]: getattr(ops, name) for name in _NAMES & vars(np).keys()},
     np.bitwise_and: selection.bitwise_and,
     np.bitwise_or: selection.bitwise_or,
     np.bitwise_xor: selection.bitwise_xor,

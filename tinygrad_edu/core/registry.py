@@ -3,23 +3,25 @@
 import copyreg
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
-from .arrays import Array, own_copy, read_only
-from .graph import Node, Op, Rule, is_tracked, value_of
+import numpy as np
+
+from .arrays import own_copy, read_only
+from .graph import Op, Variable, is_tracked, value_of
+
+Function: TypeAlias = Callable[..., Any]
 
 _ops: dict[str, Op] = {}
 _built_in: set[str] = set()
 
 
-def register_op(
-    name: str, forward: Callable[..., Array], *rules: Rule | None, variadic: bool = False
-) -> Op:
+def register_op(name: str, forward: Function, *rules: Function | None, **traits: Any) -> Op:
     """Make an op from `forward(*inputs, **options)` and one derivative rule per input.
 
     A rule is `rule(grad, output, *inputs, **options)`, and returns its input's gradient. Give
-    `None` for an input that has no derivative. A `variadic` op takes any number of inputs, and
-    its one rule returns a list of their gradients.
+    `None` for an input that has no derivative. The keywords are those of `Traits`: with
+    `variadic=True`, for one, the op takes any number of inputs, and its one rule returns a list.
 
     >>> cube = register_op("cube", lambda x: x**3, lambda grad, output, x: grad * 3 * x**2)
     >>> cube([1.0, 2.0])
@@ -31,10 +33,13 @@ def register_op(
         raise ValueError(f"{name!r} is a built-in op: choose another name, such as 'my_{name}'")
     if not callable(forward) or not all(rule is None or callable(rule) for rule in rules):
         raise TypeError(f"the forward and the rules of {name!r} must be functions")
+    if isinstance(forward, np.ufunc) and not any(loop[0] == "l" for loop in forward.types):
+        traits = {"floats": True, **traits}  # or NumPy would compute small integers in float16
     if _built_in:
+        variadic = traits.get("variadic", False)
         forward = _guarded(forward, f"the forward of {name}", is_forward=True)
         rules = tuple(rule and _guarded(rule, f"a rule of {name}", variadic) for rule in rules)
-    _ops[name] = Op(name, forward, *rules, variadic=variadic)
+    _ops[name] = Op(name, forward, *rules, **traits)
     return _ops[name]
 
 
@@ -67,10 +72,12 @@ def _pickled(op: Op) -> Any:
 copyreg.pickle(Op, _pickled)
 
 
-def _guarded(function: Rule, role: str, many: bool = False, is_forward: bool = False) -> Rule:
+def _guarded(
+    function: Function, role: str, many: bool = False, is_forward: bool = False
+) -> Function:
     """Keep a user's function from changing the graph's arrays, or sharing its own with it."""
 
-    def adopt(result: Any, on_nodes: bool) -> Array:
+    def adopt(result: Any, on_tensors: bool) -> Any:
         if result is None:
             raise TypeError(f"{role} returned None, but expected an array: is a return missing?")
         if is_forward and is_tracked(result):
@@ -78,17 +85,17 @@ def _guarded(function: Rule, role: str, many: bool = False, is_forward: bool = F
                 f"{role} used a tensor that requires a gradient but is not one of its inputs, "
                 "so it would get none: pass it as an input, with a rule of its own"
             )
-        return result if on_nodes and isinstance(result, Node) else own_copy(value_of(result))
+        return result if on_tensors and isinstance(result, Variable) else own_copy(value_of(result))
 
     @functools.wraps(function)
-    def guarded(*values: Array, **options: Any) -> Array:
+    def guarded(*values: Any, **options: Any) -> Any:
         safe_options = {name: read_only(option) for name, option in options.items()}
         result = function(*map(read_only, values), **safe_options)
-        on_nodes = any(isinstance(value, Node) for value in values)
+        on_tensors = any(isinstance(value, Variable) for value in values)
         if not many:
-            return adopt(result, on_nodes)
+            return adopt(result, on_tensors)
         if not isinstance(result, list | tuple) or len(result) != len(values) - 2:
             raise TypeError(f"{role} must return a list of {len(values) - 2} gradients")
-        return [adopt(item, on_nodes) for item in result]
+        return [adopt(item, on_tensors) for item in result]
 
     return guarded

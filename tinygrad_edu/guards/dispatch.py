@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import StandIn, read_only
-from .graph import Node, Op, is_tracked, value_of
+from ..core import DuckArray, Op, Variable, is_tracked, read_only, value_of
+from ..ops import astype
 from .numpy_names import FLAT, WRITERS, op_for
-from .ops import astype
 
 Function = Callable[..., Any]
 
@@ -19,7 +18,7 @@ _ABOUT_MEMORY = ("casting", "subok", "copy", "order")  # these do not change the
 
 
 def call_numpy(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """What a NumPy function means for arguments that hold nodes."""
+    """What a NumPy function means for arguments that hold tensors."""
     op = op_for(function)
     problem = "has no op"
     if op is not None:
@@ -32,15 +31,15 @@ def call_numpy(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
         except TypeError as error:
             problem = f"has no derivative with these arguments ({error})"
 
-    nodes: list[Node] = []
-    unwrap = functools.partial(_unwrapped, found=nodes)
+    tensors: list[Variable[Any]] = []
+    unwrap = functools.partial(_unwrapped, found=tensors)
     plain_args, plain_kwargs = unwrap(args), {key: unwrap(item) for key, item in kwargs.items()}
-    if function is np.full_like and args and args[0] is nodes[0]:
-        del nodes[0]  # only its shape is used
-    tracked = function not in FLAT and any(map(is_tracked, nodes))
+    if function is np.full_like and args and args[0] is tensors[0]:
+        del tensors[0]  # only its shape is used
+    tracked = function not in FLAT and any(map(is_tracked, tensors))
     target = args[:1] if function in WRITERS or function.__name__ == "at" else kwargs.get("out")
     if target is not None:
-        if any(isinstance(t, Node) for t in (target if type(target) is tuple else [target])):
+        if any(isinstance(t, Variable) for t in (target if type(target) is tuple else [target])):
             raise TypeError(f"{_name(function)} cannot write into a tensor: use t[index] = x")
         problem = "cannot write a tensor's graph into a plain array (write a = a + t, not a += t)"
     if not tracked or target is None:
@@ -91,7 +90,7 @@ def _with_numpy_options(op: Function, function: Function, args: Any, kwargs: Any
     }
     if (dtype := options.pop("dtype", None)) is None:
         return _call(op, args, options)
-    arrays = [astype(a, dtype) if isinstance(a, Node | np.ndarray) else a for a in args]
+    arrays = [astype(a, dtype) if isinstance(a, Variable | np.ndarray) else a for a in args]
     return astype(_call(op, arrays, options), dtype)
 
 
@@ -104,10 +103,10 @@ def _name(function: Any) -> str:
     return f"{module}.{function.__name__}" if module else function.__name__
 
 
-def _unwrapped(item: Any, found: list[Node]) -> Any:
+def _unwrapped(item: Any, found: list[Variable[Any]]) -> Any:
     if type(item) in (list, tuple):
         return type(item)(_unwrapped(part, found) for part in item)
-    if not isinstance(item, Node):
+    if not isinstance(item, Variable):
         return item
     found.append(item)
     return read_only(value_of(item))
@@ -116,6 +115,6 @@ def _unwrapped(item: Any, found: list[Node]) -> Any:
 def _holds_floats(result: Any) -> bool:
     if isinstance(result, list | tuple):
         return any(map(_holds_floats, result))
-    if isinstance(result, np.ndarray | np.generic | StandIn):
+    if isinstance(result, np.ndarray | np.generic | DuckArray):
         return result.dtype.kind in "fcO"  # type: ignore[union-attr]
     return isinstance(result, float | complex)

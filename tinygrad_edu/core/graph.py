@@ -1,0 +1,171 @@
+"""The forward pass: calling an op on tensors computes a value and records a node."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, Self, TypeVar, overload
+
+from .arrays import PYTHON_NUMBERS, Array, Data
+from .mode import Scope, thread
+from .operands import as_array, checked, prepare, with_shapes
+from .traits import Traits
+
+T = TypeVar("T", covariant=True)
+
+# Nodes are numbered as they are made, so each one is newer than all of its inputs.
+next_serial = itertools.count(1).__next__
+
+
+class Notes:
+    """What is written beside a node. A parameter keeps its notes through all of its updates."""
+
+    name: str | None = None
+    grad: Any = None
+    grad_age = 0  # catches a forgotten zero_grad: see backprop.py
+    is_gradient = False  # whether the node is itself some tensor's `.grad`
+    logits: Any = None  # of a sigmoid's output: see ops/logits.py
+    tensor: Callable[[], Any] | None = None  # a weak reference to the tensor that names the node
+
+
+class Node:
+    """A value, and how it was computed. A node never changes."""
+
+    __slots__ = (
+        "input_values", "inputs", "notes", "op", "options", "requires_grad", "scope", "serial",
+        "tracked", "value",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        value: Array,
+        notes: Notes,
+        requires_grad: bool = False,
+        op: Op | None = None,  # None for a leaf, which needs none of what follows
+        inputs: Sequence[Any] = (),  # a node for each tensor, and plain data as it was given
+        input_values: Sequence[Any] = (),
+        tracked: Sequence[int] = (),  # the positions of the inputs that need a gradient
+        options: dict[str, Any] = {},  # noqa: B006
+        scope: Scope = None,
+    ) -> None:
+        self.value = value
+        self.notes = notes
+        self.requires_grad = requires_grad
+        self.op = op
+        self.inputs = inputs
+        self.input_values = input_values
+        self.tracked = tracked
+        self.options = options
+        self.scope = scope
+        self.serial = next_serial()
+
+
+class Variable(Generic[T]):
+    """A name for a node: a write points it at a new one. `Tensor` adds operators and methods."""
+
+    __slots__ = ("__weakref__", "_memory", "_source", "serial")
+    result_class: ClassVar[type[Variable[Any]]]  # what ops on this kind of tensor return
+
+    _source: Any  # the node itself or, as for a view, something that can find it: see writes/
+    _memory: Any
+    serial: int  # of its first node
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        """A new tensor that points at `node`."""
+        tensor = object.__new__(cls)
+        tensor._source, tensor._memory, tensor.serial = node, None, node.serial
+        return tensor
+
+    @classmethod
+    def constant(cls, value: Array) -> Self:
+        """A new tensor around `value`, which nobody else may write to."""
+        return cls.of(Node(value, Notes()))
+
+    @property
+    def node(self) -> Node:
+        """The node that the tensor points at now."""
+        if observer := thread.mode.observer:
+            observer.read(self)
+        source = self._source
+        return source if type(source) is Node else source.current(self)
+
+    def _rearranged(self, result: Variable[Any], op: Op, options: dict[str, Any]) -> None:
+        """`op` has picked or moved this tensor's elements, so `result` may be a view of it."""
+
+
+class Op:
+    """A name, a NumPy forward, and a `rule(grad, output, *inputs, **options)` for each input."""
+
+    def __init__(self, name: str, forward: Callable[..., Any], *rules: Any, **traits: Any) -> None:
+        self.name, self.forward = name, forward
+        self.rules: Sequence[Callable[..., Any]] = rules
+        self.traits = Traits(**traits)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @overload
+    def apply(self, x: Variable[T], /, *others: Data, **options: Any) -> T: ...
+    @overload
+    def apply(self, x: Data, y: Variable[T], /, *others: Data, **options: Any) -> T: ...
+    @overload
+    def apply(self, x: Data, y: Data, z: Variable[T], /, **options: Any) -> T: ...
+    @overload
+    def apply(self, *operands: Data, **options: Any) -> Array: ...
+    def apply(self, *operands: Any, **options: Any) -> Any:
+        """On plain data, run the forward. On tensors, also record the call in a new node."""
+        mode, kind = thread.mode, Variable
+        inputs, values, tracked, plain = list(operands), list(operands), [], []
+        for position, operand in enumerate(operands):
+            if isinstance(operand, Variable):
+                node = inputs[position] = operand.node
+                values[position] = node.value
+                if node.requires_grad and mode.recording:
+                    tracked.append(position)
+                if issubclass(operand.result_class, kind):
+                    kind = operand.result_class
+            elif type(operand) not in PYTHON_NUMBERS:
+                plain.append(position)
+
+        prepare(self, values, plain, options, kind is not Variable, bool(tracked))
+        value = self.evaluate(values, options)
+        if kind is Variable:
+            return value
+
+        value = checked(self, value, values, options)
+        if tracked and value.dtype.kind == "f":  # integers and truth values have no gradient
+            node = Node(value, Notes(), True, self, inputs, values, tracked, options, mode.scope)
+        else:
+            node = Node(value, Notes())
+        result = kind.of(node)
+        node.notes.tensor = weakref.ref(result)
+        if self.traits.after:
+            self.traits.after(result, self, operands[0], options)
+        return result
+
+    __call__ = apply
+
+    def evaluate(self, values: list[Any], options: dict[str, Any]) -> Any:
+        try:
+            if observer := thread.mode.observer:
+                return observer.evaluate(self, values, options)
+            return self.forward(*values, **options)
+        except (ValueError, IndexError, TypeError) as error:
+            raise with_shapes(error, self.name, values) from error
+
+
+def value_of(data: object) -> Array:
+    """The array inside a tensor, or `data` as an array. Callers must not write to it."""
+    return data.node.value if isinstance(data, Variable) else as_array(data)
+
+
+def arraylike(data: object) -> Array:
+    """`data` as something with a shape: a tensor stays a tensor, and a list becomes an array."""
+    return data if isinstance(data, Variable) else as_array(data)  # type: ignore[return-value]
+
+
+def is_tracked(data: object) -> bool:
+    """Whether an op on `data` would be recorded."""
+    return isinstance(data, Variable) and thread.mode.recording and data.node.requires_grad

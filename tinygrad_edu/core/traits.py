@@ -1,0 +1,16 @@
+"""What an op declares about itself, so that no other code has to know it by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """The keywords of `register_op`."""
+
+    variadic: bool = False  # it takes any number of inputs, and its one rule lists their gradients
+    floats: bool = False  # it computes in floats, so integer inputs are converted first
+    bilinear: bool = False  # it multiplies elements of its first two inputs, and may add them up
+    rearranges: bool = False  # it only picks or moves the elements of its one input
+    sign: str | None = None  # its operator in Python, such as "*"
+    after: Callable[..., None] | None = None  # after(result, op, operand, options), on tensors

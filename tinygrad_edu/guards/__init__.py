@@ -1,0 +1,1 @@
+"""The border with users' code, where a wrong result could otherwise pass in silence."""

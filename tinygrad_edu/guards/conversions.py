@@ -1,0 +1,134 @@
+"""Turning a tensor into plain numbers drops its graph, so only the listed ways are allowed."""
+
+import itertools
+import math
+import os
+import sysconfig
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from traceback import walk_stack
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from ..core import Variable, is_tracked
+from .caller import Step, call_in, dotted_name, looked_up
+
+# On the user's own line: the conversion asked for, and tests whose answer has no gradient.
+_TO_FLOAT = (float, math.isnan, math.isinf, math.isfinite, math.isclose)
+_TO_ARRAY = (np.array, np.asarray)
+_ONLY_LOOKING = ("matplotlib", "mpl_toolkits", "numpy.testing", "_pytest")
+
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_FIXES = (
+    "Keep to tg's ops and NumPy's functions: np.exp(t) for math.exp(t), tg.stack([a, b]) for "
+    "np.array([a, b]), array @ t for array.dot(t), tg.matmul(frame, t) for frame @ t, and a Tensor "
+    "for an array that you fill. Where no gradient should pass, write t.item() or t.detach()."
+)
+_strict: ContextVar[str | None] = ContextVar("differentiating", default=None)
+
+
+class GraphDropped(TypeError):
+    """A conversion would have cut a tensor off from its graph."""
+
+
+@contextmanager
+def refusing_conversions(culprit: str) -> Iterator[None]:
+    """Where a derivative is being asked for, even `float(t)` and `np.asarray(t)` are mistakes."""
+    token = _strict.set(culprit)
+    try:
+        yield
+    except ValueError as error:  # NumPy wraps the refusal of `array[i] = t` in an error of its own
+        raise (error.__cause__ if isinstance(error.__cause__, GraphDropped) else error)  # noqa: B904
+    finally:
+        _strict.reset(token)
+
+
+def check_explicit(tensor: object) -> None:
+    """For a conversion that can only have been meant, such as `t.tolist()`."""
+    if (culprit := _strict.get()) and is_tracked(tensor):
+        raise GraphDropped(
+            f"{culprit} turned a tensor into plain numbers, which have no graph, so part of its "
+            f"derivative would be lost. {_FIXES} Write x for Tensor(x) or deepcopy(x)."
+        )
+
+
+def check_implicit(tensor: Variable[Any], frame: FrameType, to_array: bool, copy: bool) -> None:
+    """For `__float__` and `__array__`, which anybody may call. `frame` is their caller's."""
+    if not is_tracked(tensor):
+        return
+    check_explicit(tensor)
+    node = tensor.node
+    if node.op is not None and node.notes.grad is not None:
+        return  # backward has passed through it, so this is logging
+    caller = _unwanted_caller(frame, to_array, copy)
+    if caller:
+        raise GraphDropped(
+            f"{caller} converted a tensor that requires a gradient to plain numbers, which would "
+            f"drop the graph. {_FIXES}"
+        )
+
+
+def _unwanted_caller(frame: FrameType, to_array: bool, copy: bool) -> str | None:
+    call = call_in(frame)
+    if call.instruction.argrepr == "%":
+        return None  # "%.3f" % loss
+    if library := list(itertools.takewhile(_is_library, (f for f, _ in walk_stack(frame)))):
+        return _library_function(library)
+    function = looked_up(call.function, frame)
+    if not to_array and (_is_among(function, _TO_FLOAT) or _maps_float(call.argument)):
+        return None
+    if to_array and _is_among(function, _TO_ARRAY):
+        # np.array asks its own argument for a copy, but not the items of a list.
+        in_list = not copy if function is np.array else _is_list(call.argument, frame)
+        if not in_list:
+            return None
+    if call.instruction.opname.startswith("STORE_S"):
+        return "writing into a plain array"
+    last_name = [str(step.argument) for step in call.function[-1:]]
+    return ".".join(dotted_name(call.function) or last_name) or "this line"
+
+
+def _library_function(frames: list[FrameType]) -> str | None:
+    """The function that the user called, given its frames from the innermost out."""
+    modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+    if any(module.startswith(_ONLY_LOOKING) for module in modules):
+        return None
+    ours = [frame.f_code for frame in frames if frame.f_code.co_name in ops.__all__]
+    if ours and frames[-1].f_code.co_name in (ours[-1].co_name, "wrapper"):
+        name = f"{ours[-1].co_name} (use tg.{ours[-1].co_name})"
+    else:
+        name = frames[-1].f_code.co_qualname
+    return f"{modules[-1].partition('.')[0]}'s {name}"
+
+
+def _is_library(frame: FrameType) -> bool:
+    path = frame.f_code.co_filename
+    is_installed = "site-packages" in path or "dist-packages" in path
+    is_ours = str(frame.f_globals.get("__name__")).startswith("tinygrad_edu.")
+    return not is_ours and (is_installed or path.startswith(_STANDARD_LIBRARY))
+
+
+def _is_among(function: object, allowed: tuple[object, ...]) -> bool:
+    return any(function is candidate for candidate in allowed)
+
+
+def _maps_float(argument: list[Step]) -> bool:
+    """As in `list(map(float, losses))`."""
+    return [step.argument for step in argument[:2]] == ["map", "float"]
+
+
+def _is_list(argument: list[Step], frame: FrameType) -> bool:
+    if dotted_name(argument):
+        found = looked_up(argument, frame)
+        return isinstance(found, Collection) and not isinstance(found, Variable)
+    last = argument[-1].opname if argument else "BUILD_LIST"
+    is_display = last.startswith(("BUILD_", "LIST_"))
+    is_comprehension = last == "STORE_FAST" or any(
+        getattr(step.argument, "co_name", step.argument) in ("<listcomp>", "list", "tuple")
+        for step in argument[:1] + [s for s in argument if s.depth == 3 and "CONST" in s.opname]
+    )
+    return is_display or is_comprehension
