@@ -335,15 +335,17 @@ def test_data_and_a_rate_that_is_set_inside(jit):
 def test_a_large_captured_array_is_not_compared_in_every_call(jit):
     data = np.ones(10**6)
     compiled = jit(lambda x: x / len(data) + data[0])
-    for first in (1, 1, 1, 1, 2):
-        data[0] = first
-        assert compiled(np.zeros(1))[0] == first
+    with pytest.warns(tg.JitWarning, match="`data`, which is too large"):
+        for first in (1, 1, 1, 1, 2):
+            data[0] = first
+            assert compiled(np.zeros(1))[0] == first
     assert "0 programs" in repr(compiled)
 
 
 def test_a_number_that_always_changes(jit):
     scaled = jit(lambda x, factor: x * factor)
-    assert [scaled(np.ones(1), i / 2)[0] for i in range(100)] == [i / 2 for i in range(100)]
+    with pytest.warns(tg.JitWarning, match="the argument `factor`"):
+        assert [scaled(np.ones(1), i / 2)[0] for i in range(100)] == [i / 2 for i in range(100)]
     assert [scaled(np.ones(1), np.float64(i))[0] for i in range(9)] == [*range(9)]
 
 
@@ -653,7 +655,7 @@ def test_python_side_effects(jit):
     add = log.append
     refused(jit(lambda x: add(x * 2)), w, match="changes `add`")
     refused(jit(lambda x: x * len([*itertools.islice(ticks, 1)])), w, match="changes `ticks`")
-    refused(jit(keeper), w, match="changes `last`")
+    refused(jit(keeper), w, match="changes `box.last`")
     refused(jit(bumper), w, match="changes `array`")
     assert (log[0] + box.last).item() == 4  # and what got out is an ordinary tensor
 
@@ -792,7 +794,15 @@ def test_bad_counts_and_stacks():
         tg.jit(abs, backend="cuda")
 
 
-def test_ctrl_c_stops_a_long_repeat_between_steps(jit):
+@pytest.fixture
+def ctrl_c():
+    """A job that a shell starts in the background ignores SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_stops_a_long_repeat_between_steps(jit, ctrl_c):
     a, b = Tensor(np.zeros(50)), Tensor(0.0)
 
     @jit

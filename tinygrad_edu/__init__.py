@@ -24,7 +24,7 @@ from .tensors import Tensor as Tensor
 _SUBMODULES = ("nn", "optim", "data", "models", "estimators", "viz", "checks")
 _HOMES = {
     **dict.fromkeys(("save", "load"), "checkpoint"),
-    **dict.fromkeys(("jit", "TraceError"), "compiler"),
+    **dict.fromkeys(("jit", "JitWarning", "TraceError"), "compiler"),
     **dict.fromkeys(("gradcheck", "GradientError", "diagnose"), "checks"),
     **dict.fromkeys(("detect_anomaly", "AnomalyError"), "checks"),
     **dict.fromkeys(("draw", "explain", "plot_activations", "plot_decision_boundary"), "viz"),

@@ -5,14 +5,17 @@ import sys
 from types import FrameType
 from typing import TypeAlias
 
-Line: TypeAlias = tuple[str, int]
+from .libraries import OURS, is_library_scope
 
-OURS = __name__.partition(".")[0]
-_NOT_THE_USER = {OURS, "numpy", "scipy", "contextlib"}
+Line: TypeAlias = tuple[str, int]
 
 
 class TraceError(RuntimeError):
     """A function does something that a recording of it could not repeat."""
+
+
+class JitWarning(RuntimeWarning):
+    """A compiled function gives the right results, but runs in Python and so gains no speed."""
 
 
 def refusal(problem: str, fix: str, line: Line | None = None) -> TraceError:
@@ -21,18 +24,14 @@ def refusal(problem: str, fix: str, line: Line | None = None) -> TraceError:
     return TraceError(f"{problem}\n  at {path}, line {number}: {text}\n{fix}")
 
 
-def package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
 def is_our_own(frame: FrameType) -> bool:
     """Whether the `isinstance` test in progress in `frame` is one that this library makes."""
-    package = package_of(frame)
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
     return is_our_own(frame.f_back) if package == "abc" and frame.f_back else package == OURS
 
 
 def user_line() -> Line:
     frame = sys._getframe(1)
-    while frame.f_back and package_of(frame) in _NOT_THE_USER:
+    while frame.f_back and is_library_scope(frame.f_globals):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno

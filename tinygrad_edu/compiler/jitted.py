@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import operator
 import sys
 import threading
@@ -17,15 +16,14 @@ from ..core import Variable, arraylike, thread, value_of
 from ..extras import import_extra
 from ..tensors import Tensor
 from ..trees import leaves, map_leaves, rebuilt
-from .errors import TraceError
 from .interface import MISS
+from .reach import Opaque
+from .recordings import Recordings, put_first
 from .replay import Replay
 from .results import result_tensor
-from .tracing import Trace
 from .variant import Variant
 
 BACKENDS = ("auto", "numpy", "native")
-MOST_VARIANTS = 16
 
 
 def jit(f: Callable[..., Any] | None = None, backend: str = "auto") -> Any:
@@ -51,7 +49,7 @@ def jit(f: Callable[..., Any] | None = None, backend: str = "auto") -> Any:
     return Jitted(f, backend)
 
 
-class Jitted:
+class Jitted(Opaque):
     """A function that is replayed from a recording wherever one applies."""
 
     _must_compile = True
@@ -59,11 +57,9 @@ class Jitted:
     def __init__(self, function: Callable[..., Any], backend: str = "auto") -> None:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__, self.backend = function, backend
-        self._variants: list[Variant] = []  # the last one used comes first
-        self._unconfirmed: list[Variant] = []
+        self._recordings = Recordings(function, backend, self._must_compile)
+        self._variants = self._recordings.variants
         self._lock = threading.RLock()  # a replay has one set of buffers
-        self._is_futile = False
-        self._replays = self._recordings = self._plain_calls = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         mode = thread.mode
@@ -83,47 +79,11 @@ class Jitted:
                     result = variant.engine.run(*arguments)
                 if result is not MISS:
                     variant.calls_until_native -= 1
-                    self._replays += 1
+                    self._recordings.replays += 1
                     if variant is not self._variants[0]:
-                        _put_first(variant, self._variants)
+                        put_first(variant, self._variants)
                     return result
-            return self._record(args, kwargs)
-
-    def _record(self, args: Any, kwargs: Any) -> Any:
-        """Run the function itself. Two recordings that agree make a variant."""
-        known = self._unconfirmed + self._variants
-        earlier = [v for v in known if v.match_python(args, kwargs, thread.mode) is not None]
-        # Recording is slow, so a function that never runs the same way twice is mostly just run.
-        allowed = 24 + bool(earlier) + self._replays // 20 + self._plain_calls // 500
-        if self._recordings >= allowed or self._is_futile:
-            self._plain_calls += 1
-            return self.__wrapped__(*args, **kwargs)
-
-        random_states = earlier[0].state.random_states() if earlier else []
-        trace = Trace(self.__wrapped__, args, kwargs)
-        variant = Variant(trace, self.backend)
-        try:
-            if trace.recorder.refused:
-                raise trace.recorder.refused
-            if earlier:
-                variant.state.refuse_side_effects(earlier[0].state, random_states)
-        except TraceError:
-            if self._must_compile:
-                trace.undo()
-                raise
-            variant.is_futile = True  # the call itself was right
-        self._recordings += 1
-        twins = [v for v in earlier if v.behaviour == variant.behaviour]
-        self._unconfirmed = [v for v in self._unconfirmed if v not in twins]
-        self._is_futile = variant.is_futile
-        is_ours = not (self._must_compile or variant.state.users_code)  # and has no side effects
-        if not variant.is_futile and not any(
-            v in self._variants and v.tensor_conditions == variant.tensor_conditions for v in twins
-        ):
-            _put_first(variant, self._variants if twins or is_ours else self._unconfirmed)
-        result = variant.interface.result(trace.arrays, trace.given)
-        trace.release()
-        return result
+            return self._recordings.call(args, kwargs)
 
     def repeat(self, n: int, /, *args: Any, **kwargs: Any) -> Any:
         """Call it `n` times with the same arguments, and stack the results."""
@@ -177,7 +137,7 @@ class Jitted:
                 count, arrays = variant.engine.loop(most, scanning, given)
             if count:
                 variant.calls_until_native -= count
-                self._replays += count
+                self._recordings.replays += count
                 return count, variant.interface.result([a[:count] for a in arrays], arguments)
         return 0, None
 
@@ -190,7 +150,7 @@ class Jitted:
             raise ValueError(f"expected a backend out of {BACKENDS}, but found {backend!r}")
         engine = variant.native() if (backend or self.backend) == "native" else variant.engine
         engine = Replay(variant.program, variant.interface) if backend == "numpy" else engine
-        legend = [f"# {holder} is {name!r}\n" for holder, name in self._labels(variant).items()]
+        legend = [f"# {holder} is {name!r}\n" for holder, name in variant.labels.items()]
         return "".join([*legend, engine.source])
 
     def draw(self, path: Any = None) -> Any:
@@ -198,30 +158,19 @@ class Jitted:
         from .picture import draw_program
 
         variant = self._latest()
-        return draw_program(variant.program, self._labels(variant), path)
-
-    def _labels(self, variant: Variant) -> dict[str, str]:
-        """The user's own names for the arguments and the tensors."""
-        try:
-            parameters = [*inspect.signature(self.__wrapped__).parameters.values()]
-        except ValueError:  # some functions written in C have none
-            parameters = []
-        names = {
-            f"args[{i}]": p.name for i, p in enumerate(parameters) if p.kind < p.VAR_POSITIONAL
-        }
-        places = zip(variant.interface.arguments, variant.places, strict=True)
-        return {a: names[place] for a, place in places if place in names} | variant.interface.labels
+        return draw_program(variant.program, variant.labels, path)
 
     def _latest(self) -> Variant:
-        if not self._variants and not self._unconfirmed:
+        if not (known := self._variants or self._recordings.unconfirmed):
             raise RuntimeError("there is no program yet: call the function first")
-        return (self._variants or self._unconfirmed)[0]
+        return known[0]
 
     def __repr__(self) -> str:
         name = getattr(self, "__name__", type(self.__wrapped__).__name__)
-        in_python = self._recordings + self._plain_calls
+        replays = self._recordings.replays
+        in_python = self._recordings.recorded + self._recordings.plain_calls
         return (
-            f"<jit of {name}: {len(self._variants)} programs, {self._replays} calls replayed, "
+            f"<jit of {name}: {len(self._variants)} programs, {replays} calls replayed, "
             f"{in_python} run in Python>"
         )
 
@@ -229,9 +178,10 @@ class Jitted:
         """As a method, each object gets a compiled function of its own."""
         if instance is None:
             return self
-        methods = vars(instance).get("_compiled_methods")
+        attributes = object.__getattribute__(instance, "__dict__")  # past any tripwire
+        methods = attributes.get("_compiled_methods")
         if methods is None or methods.owner is not instance:
-            methods = vars(instance)["_compiled_methods"] = _CompiledMethods(instance)
+            methods = attributes["_compiled_methods"] = _CompiledMethods(instance)
         if self not in methods:
             methods[self] = type(self)(types.MethodType(self.__wrapped__, instance), self.backend)
         return methods[self]
@@ -248,26 +198,13 @@ class JittedIfPossible(Jitted):
 
     _must_compile = False
 
-    def _record(self, args: Any, kwargs: Any) -> Any:
-        if not self._plain_calls:  # the first step differs from the rest: it finds no gradients
-            self._plain_calls += 1
-            return self.__wrapped__(*args, **kwargs)
-        with contextlib.suppress(TraceError):  # if the call was cut short, it has been undone
-            return super()._record(args, kwargs)
-        self._is_futile = True
-        return self.__wrapped__(*args, **kwargs)
 
-
-class _CompiledMethods(dict[Jitted, Jitted]):
+class _CompiledMethods(Opaque, dict[Jitted, Jitted]):
     def __init__(self, owner: Any = None) -> None:
         self.owner = owner
 
     def __reduce__(self) -> Any:
         return _CompiledMethods, ()
-
-
-def _put_first(variant: Variant, variants: list[Variant]) -> None:
-    variants[:] = [variant, *(v for v in variants if v is not variant)][:MOST_VARIANTS]
 
 
 def _stacked_list(data: Any) -> Any:

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import inspect
+import re
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,19 +13,21 @@ import numpy as np
 from .. import randomness
 from ..core import Array, Node, Op, Variable, thread, using
 from ..core.backprop import FRESH, noted_gradient
+from ..tensors import Tensor
 from ..trees import leaves, rebuilt
 from ..writes.borrowing import Borrower, leaf_like
 from ..writes.pending import latest
 from ..writes.updates import replace_value
 from ..writes.views import base_of, is_plain_leaf, view_in
 from .errors import TraceError, refusal
+from .float_errors import float_settings, raises_float_errors
 from .program import Slot, Value, constant
 from .recorder import Recorder
 from .results import Held, Result, behind_border
-from .sameness import same, unchanged
+from .snapshot import same, unchanged
 from .source import Namespace
 from .symbols import Symbol, call, concrete, value_for
-from .witness import Witness
+from .watch import Watch
 
 
 class Before(NamedTuple):
@@ -37,21 +41,29 @@ class Before(NamedTuple):
 class Trace(Borrower):
     """One call of a function: what it returned, its program, and when that program applies."""
 
-    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, watch: Watch) -> None:
         super().__init__()
         self.names = Namespace(ndarray=np.ndarray)
-        self.recorder, self.witness = Recorder(), Witness()
+        self.recorder = Recorder()
         self.program = self.recorder.program
         self.recorder.before_guard = self._note_kept_gradients
         self.conditions = [f"mode.recording is {thread.mode.recording}"]
+        settings, raises = self.names.name(float_settings), self.names.name(raises_float_errors)
+        self.conditions.append(
+            f"({settings}() is {self.names.name(float_settings())} or not {raises}())"
+        )
         self.tensor_conditions: list[str] = []
         self.arguments: dict[str, str] = {}  # the holders a0, a1... and where each is in the call
-        self.objects: list[Any] = [function]  # what else it was given
+        self.objects: list[tuple[Any, str]] = [
+            (function, "self"),
+            (Tensor, "Tensor"),
+        ]  # what else it was given
         self.flags: list[str] = []  # what it changes besides arrays, as statements
         self.is_steady = True  # whether it leaves its tensors as it needs to find them
         self.labels: dict[str, str] = {}
         self.outside: dict[Any, Before] = {}
         self.given: list[Any] = []  # what those holders hold, this time
+        self._parameters = _parameters_of(function)
         self._containers: list[tuple[Any, tuple[Any, ...]]] = []
         self._guards: list[Value] = []
         self._inside: list[weakref.ref[Variable[Any]]] = []
@@ -61,21 +73,28 @@ class Trace(Borrower):
         try:
             with using(observer=self):
                 args, kwargs = self._lifted(args, "args"), self._lifted(kwargs, "kwargs")
-                with self.witness.watching():
+                with watch.watching(self.objects):
                     returned = function(*args, **kwargs)
                 self._note_results(returned)
                 self._note_changes()
-        except TraceError:
+        except (TraceError, KeyboardInterrupt):
             keeps_changes = False
             raise
         finally:
             self._close(keeps_changes)
+
+    def parameter_at(self, place: str) -> str:
+        """The user's own name for a place such as `args[0]` or `kwargs['x']`."""
+        for position, name in enumerate(self._parameters):
+            place = place.replace(f"args[{position}]", name) if place[0] == "a" else place
+        return re.sub(r"^kwargs\['(\w+)'\]", r"\1", place)
 
     # The way in
 
     def _lifted(self, data: Any, place: str) -> Any:
         """`data` with symbols for its arrays. Everything else has to stay the same."""
         name, kind = self.names.name, type(data)
+        self.objects.append((kind, kind.__name__))
         if isinstance(data, Variable) and data in self.outside:
             self.conditions.append(f"{place} is {self.outside[data].holder}")
             return data
@@ -93,9 +112,15 @@ class Trace(Borrower):
         if place not in ("args", "kwargs"):
             self.conditions.append(f"type({place}) is {name(kind)}")
         if kind is dict:
-            self.conditions.append(f"list({place}) == {name([*data])}" if data else f"not {place}")
+            keys = f"tuple({place})", name(tuple(data))
+            if all(type(key) is str for key in data):
+                self.conditions.append(" == ".join(keys) if data else f"not {place}")
+            else:
+                self.conditions.append(f"{name(same)}({', '.join(keys)})")
+                self.objects.append((tuple(data), self.parameter_at(place)))
             lifted = {
-                key: self._lifted(item, f"{place}[{name(key)}]") for key, item in data.items()
+                key: self._lifted(item, f"{place}[{repr(key) if type(key) is str else name(key)}]")
+                for key, item in data.items()
             }
             return self._lent(lifted)
         if isinstance(data, tuple) or (kind is list and not _is_number_list(data)):
@@ -110,7 +135,7 @@ class Trace(Borrower):
             self.conditions.append(f"{name(unchanged(data))}({place})")
             return data
         self.conditions.append(f"({place} is {name(data)} or {name(same)}({place}, {name(data)}))")
-        self.objects.append(data)
+        self.objects.append((data, self.parameter_at(place)))
         return data
 
     def _lent(self, container: Any) -> Any:
@@ -335,6 +360,14 @@ class Trace(Borrower):
         """Let go of this call's arrays, which the program does not need."""
         self.outside, self.given, self.arrays, self._containers = {}, [], [], []
         self.loans, self._gradients = {}, {}
+
+
+def _parameters_of(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # some functions written in C have none
+        return []
+    return [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
 
 
 def _conditions_on(node: Node, value: Array, holder: str, name: Any) -> list[str]:

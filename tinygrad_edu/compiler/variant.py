@@ -3,20 +3,24 @@
 import functools
 import importlib.util
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
 from .. import randomness
+from ..core import thread
 from ..extras import import_extra
 from ..trees import leaves
 from .interface import Interface
 from .optimise import optimised
 from .program import VIEWS, Call, Program, listing
-from .python_state import PythonState
+from .reach import TOO_LARGE
 from .replay import Replay
 from .results import Held
+from .snapshot import Snapshot
 from .source import block, function_source, tuple_source
 from .tracing import Trace
+from .watch import Watch
 
 # (args, kwargs, mode) -> the arrays and tensors among the arguments, or None if it does not apply
 Matcher = Callable[..., tuple[Any, ...] | None]
@@ -24,10 +28,22 @@ _HAS_NUMBA = importlib.util.find_spec("numba") is not None
 
 
 class Variant:
-    def __init__(self, trace: Trace, backend: str) -> None:
+    def __init__(self, trace: Trace, watch: Watch, backend: str) -> None:
         self.interface, self.program = Interface(trace), optimised(trace.program)
-        self.state = PythonState(trace.witness, trace.objects, trace.names)
-        self.conditions = [*trace.conditions, *self._identities(trace), *self.state.checks]
+        snapshot = watch.reach.snapshot
+        if not watch.obstacle and snapshot.cost > _cost_worth_checking(self.program):
+            watch.cannot_watch(snapshot.costliest(), TOO_LARGE)
+        self.obstacle, self.pickiness = watch.obstacle, watch.pickiness
+        snapshot = Snapshot() if self.obstacle else snapshot  # let go of the copies
+        self.state_holds, self.changes = snapshot.quick_test(), snapshot.changes
+        self.number = self.tries = self.rest = 0  # see `Recordings`
+        self.labels = {
+            holder: name
+            for holder, place in trace.arguments.items()
+            if (name := trace.parameter_at(place)).isidentifier()
+        } | trace.labels
+        self._parameter_at = trace.parameter_at
+        self.conditions = [*trace.conditions, *self._identities(trace, watch.reach.tensors)]
         self.tensor_conditions, self.places = trace.tensor_conditions, [*trace.arguments.values()]
         returns_outside_tensor = any(isinstance(leaf, Held) for leaf in leaves(trace.form))
         self.can_repeat = trace.is_steady and not returns_outside_tensor
@@ -35,13 +51,12 @@ class Variant:
         self.can_scan = self.can_repeat and not changes_arguments
         self.engine: Any = Replay(self.program, self.interface)
         self.draws_at_random = randomness.key in trace.outside
-        self.is_futile = self.state.captured_bytes > _bytes_worth_checking(self.program)
         self.calls_until_native = _calls_worth_compiling(self.program, backend)
 
-    def _identities(self, trace: Trace) -> list[str]:
+    def _identities(self, trace: Trace, tensors: list[Any]) -> list[str]:
         """A tensor that is both an argument and captured must not become two, nor two one."""
         given = {id(t): b.holder for t, b in trace.outside.items() if b.holder in trace.arguments}
-        captured = {id(tensor): tensor for tensor in self.state.tensors}
+        captured = {id(tensor): tensor for tensor in tensors}
         taken = trace.names.name({*map(id, trace.outside)} - given.keys() | captured.keys())
         return [
             f"{holder} is {trace.names.name(captured[key])}"
@@ -57,12 +72,23 @@ class Variant:
 
     @functools.cached_property
     def match(self) -> Matcher:
-        return self._matcher(self.conditions + self.tensor_conditions)
+        state = f"{self.interface.names.name(self.state_holds, 'state_holds')}()"
+        return self._matcher([*self.conditions, *self.tensor_conditions, state])
 
     @functools.cached_property
-    def match_python(self) -> Matcher:
-        """As `match`, but whatever the tensors' gradients are: the first call finds none."""
+    def match_arguments(self) -> Matcher:
+        """As `match`, but whatever the Python state and the tensors' gradients are."""
         return self._matcher(self.conditions)
+
+    def changed_argument(self, args: Any, kwargs: Any) -> str | None:
+        """The name of an argument that is not like the recorded one."""
+        place, variables = None, {"args": args, "kwargs": kwargs, "mode": thread.mode}
+        for condition in self.conditions:
+            found = re.search(r"\b(kw)?args(\[[^]]*\])+", condition)  # the next ones may say "a0"
+            place = found[0] if found else place
+            if not eval(condition, self.interface.names.objects, variables):
+                return place and self._parameter_at(place)
+        return None
 
     def _matcher(self, conditions: list[str]) -> Matcher:
         found = f"return {tuple_source(self.interface.arguments)}"
@@ -93,7 +119,7 @@ class Variant:
             self.engine, self.calls_until_native = self.native(), math.inf
 
 
-def _bytes_worth_checking(program: Program) -> int:
+def _cost_worth_checking(program: Program) -> int:
     """Past this size, comparing the captured arrays takes longer than the plain function."""
     passes = sum(x.size * x.dtype.itemsize for step in program.steps for x in step.operands)
     return 200_000 + 20_000 * len(program.steps) + 2 * passes

@@ -1,0 +1,428 @@
+"""Finds all that a function can reach, down to tensors and library code, and takes a snapshot.
+
+A replay is right for as long as none of it changes. Modules are followed only into the attributes
+that the function uses, and so are the instances of the classes in `picky`: there a tripwire tells
+us of each use before it happens, so the snapshot is still of the state that the function found.
+"""
+
+import array
+import collections
+import contextlib
+import datetime
+import dis
+import functools
+import gc
+import io
+import os
+import pickle
+import random
+import reprlib
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from ..core import Op
+from ..nn import Module
+from ..optim.buckets import Bucket
+from ..tensors import Tensor
+from .float_errors import QUIET
+from .libraries import OURS, is_defined_by_library, is_immutable, is_library_class, is_library_scope
+from .snapshot import ABSENT, COST_OF_AN_ITEM, PLAIN, Path, Snapshot, size_of
+from .tripwires import Tripwires, is_tripwire
+
+TOO_LARGE = "too large to compare in every call"
+MOST_COST = 2**25  # the walk stops here, but each tensor and layer that it finds allows for more
+_ALLOWANCE = 100 * COST_OF_AN_ITEM
+
+GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+_SEQUENCES = (list, tuple, collections.deque, set, frozenset)
+_CONSTANT = (
+    np.number, np.bool_, np.dtype, types.CodeType, types.MemberDescriptorType,
+    Bucket,  # which changes only through its tensors, or is replaced
+)  # fmt: skip
+# The types that these modules write in C show all of their state to the garbage collector.
+_TRANSPARENT = {"builtins", "collections", "types", "functools", "operator", "thread", "abc"}
+_OUTSIDE = {"posix", "nt", "time", "io", "_io", "select", "_socket"}  # modules written in C
+_BUILT_IN_OUTSIDE = {"print", "input", "__import__", "_getframe"}
+_SHOW_ALL_ATTRIBUTES = {"__dict__", "__dir__", "__getstate__", "__reduce__", "__reduce_ex__"}
+_PASS_TRIPWIRES = {"__getattribute__", "__setattr__", "getattr_static"}
+
+
+class Opaque:
+    """A base for the compiler's own objects, of which only the wrapped function matters."""
+
+    __wrapped__: Any = None
+
+
+class Reach:
+    def __init__(self, picky: set[type], tripwires: Tripwires) -> None:
+        self.snapshot = Snapshot()
+        self.tensors: list[Tensor] = []
+        self.codes: dict[types.CodeType, None] = {}  # the user's code, in order
+        self.generators: list[tuple[Path, Any, Any]] = []  # with the state that each began in
+        self.iterators: list[Path] = []
+        self.unwatchable: list[tuple[Path, str]] = []  # with what it is, in words
+        self.is_cut_short = False
+        self._picky, self._tripwires = picky, tripwires
+        self._allowed = MOST_COST
+        self._seen: dict[Any, Any] = {}
+        self._unopened: dict[int, tuple[Any, Path]] = {}  # instances of picky classes
+        self._waiting: collections.deque[tuple[Any, Path]] = collections.deque()
+        self._is_walking = False
+
+    def add(self, thing: Any, path: Path) -> None:
+        """Have the next `walk` watch `thing`, and all that can be reached from it."""
+        if type(thing) not in PLAIN:
+            self._waiting.append((thing, path))
+
+    def walk(self) -> None:
+        self._is_walking = True
+        try:
+            while self._waiting and self._can_afford(0):
+                thing, path = self._waiting.popleft()
+                if self._is_new(id(thing), thing):
+                    self._visit(thing, path)
+        finally:
+            self._is_walking = False
+
+    def _is_new(self, key: Any, thing: Any = None) -> bool:
+        is_new = key not in self._seen
+        self._seen[key] = thing  # kept alive, so that no other object gets its id
+        return is_new
+
+    def _can_afford(self, cost: int, path: Path | None = None) -> bool:
+        if self.snapshot.cost + cost > self._allowed and not self.is_cut_short:
+            self.is_cut_short = True
+            is_to_blame = path is not None and cost > self.snapshot.cost
+            self.unwatchable.append((path if is_to_blame else self.snapshot.costliest(), TOO_LARGE))
+        return not self.is_cut_short
+
+    def _visit(self, thing: Any, path: Path) -> None:
+        kind = type(thing)  # `isinstance` would run the user's code, and trip our own wires
+        if issubclass(kind, Tensor):
+            self.tensors.append(thing)
+            self.add(kind, path)
+        elif issubclass(kind, type):
+            self._visit_class(thing, path)
+        elif issubclass(kind, types.ModuleType):
+            self._visit_module(thing, path)
+        elif kind is types.FunctionType:
+            self._visit_function(thing, path)
+        elif issubclass(kind, Opaque):
+            self.add(thing.__wrapped__, path)
+        elif kind is types.MethodType or kind is types.MethodWrapperType:
+            self.add(thing.__self__, Path(path, "self") if path.parent is None else path)
+            self.add(getattr(thing, "__func__", None), path)
+        elif kind is types.BuiltinFunctionType:
+            if thing.__module__ in _OUTSIDE or thing.__name__ in _BUILT_IN_OUTSIDE:
+                self.unwatchable.append((path, "something outside the program"))
+            elif not isinstance(thing.__self__, types.ModuleType):  # such as `history.append`
+                self.add(thing.__self__, path)
+        elif issubclass(kind, GENERATORS):
+            self.generators.append((path, thing, state_of(thing)))
+        elif kind is np.errstate:  # as a decorator
+            if not QUIET.issuperset(s for s in gc.get_referents(thing) if type(s) is str):
+                self.unwatchable.append((path, "set to raise floating-point errors"))
+        elif not _is_constant(thing):
+            self._visit_instance(thing, path)
+
+    # Code
+
+    def _visit_function(self, function: types.FunctionType, path: Path) -> None:
+        code, scope = function.__code__, function.__globals__
+        if is_library_scope(scope):
+            if function is os.getenv:
+                self.add(os.environ, Path(path, "os.environ"))
+            elif not is_tripwire(function):  # it may wrap the user's, as `tg.grad(f)` does
+                self.add(tuple(gc.get_referents(*function.__closure__ or ())), path)
+            return
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            self.add(cell, Path(path, name))
+        self._visit_attributes(function, vars(function), path)  # and so its code and its defaults
+        self.add((function.__defaults__, function.__kwdefaults__), Path(path, ".__defaults__"))
+        for inner in _with_nested(code):
+            self.codes[inner] = None
+            variables, imports = _names_in(inner)
+            if not {"globals", "eval", "exec"}.isdisjoint(variables):
+                self._visit_scope(scope, path)
+            for name in variables:
+                self._visit_entry(scope, name, Path(path, name))
+            for name in imports:
+                self._visit_import(name, scope, path)
+            if not _PASS_TRIPWIRES.isdisjoint(inner.co_names):
+                self._picky = set()
+                while self._unopened:
+                    self._open(*self._unopened.popitem()[1])
+
+    def _visit_entry(self, scope: dict[str, Any], name: str, path: Path) -> None:
+        if self._is_new((id(scope), name), scope):
+            self.add(
+                self.snapshot.add_value(functools.partial(scope.get, name, ABSENT), path), path
+            )
+
+    def _visit_scope(self, scope: dict[str, Any], path: Path) -> None:
+        if self._is_new((id(scope), "__dict__"), scope):
+            for name, item in self.snapshot.add_dict(scope, path, lambda n: Path(path, n)).items():
+                if not _is_special(name):
+                    self.add(item, Path(path, name))
+
+    def _visit_import(self, name: str, scope: dict[str, Any], path: Path) -> None:
+        """An `import` inside a function, which may be relative to any package above it."""
+        packages = str(scope.get("__package__") or "").split(".")
+        for depth in range(len(packages) + 1):
+            full = ".".join(filter(None, [*packages[:depth], name]))
+            for module in {full, full.partition(".")[0]} - {""}:
+                self._visit_entry(sys.modules, module, Path(path, module))
+
+    def _visit_module(self, module: types.ModuleType, path: Path) -> None:
+        scope = vars(module)
+        is_library = is_library_scope(scope)
+
+        def note(name: str, user: types.FrameType) -> None:
+            if self._is_walking or (is_library and user.f_code not in self.codes):
+                return
+            if name == "__dict__":
+                self._visit_scope(scope, path)
+            elif not _is_special(name):
+                self._visit_entry(scope, name, Path(path, f".{name}"))
+                if name not in scope and not is_library:
+                    self._visit_entry(scope, "__getattr__", path)
+            self.walk()
+
+        self._tripwires.on_module(module, note)
+
+    def _visit_class(self, kind: type, path: Path) -> None:
+        if kind is datetime.datetime or kind is datetime.date:
+            self.unwatchable.append((path, "the clock"))
+        if is_immutable(kind):
+            return
+        self.add((type(kind), *kind.__bases__), path)
+        [members] = gc.get_referents(vars(kind))  # the dict behind the read-only view
+        home = Path(path, kind.__name__)
+
+        def path_of(name: str) -> Path:
+            return Path(home, f".{name}", kind)
+
+        if is_defined_by_library(
+            kind
+        ):  # of which users replace a layer's `forward`, or add methods
+            for name, member in [*members.items()] if kind.__module__.startswith(OURS) else ():
+                if (name == "forward" and kind is not Module) or _is_users_function(member):
+                    self._visit_entry(members, name, path_of(name))
+        else:
+            self.snapshot.add_value(functools.partial(getattr, kind, "__bases__"), home)
+            for name, member in self.snapshot.add_dict(members, home, path_of).items():
+                is_method = type(member) in (types.FunctionType, classmethod, staticmethod)
+                if (
+                    kind in self._picky
+                    and name != "__new__"
+                    and (is_method or isinstance(member, Opaque))
+                ):
+                    self._tripwires.on_method(
+                        kind, name, functools.partial(self._note_method, member, path_of(name))
+                    )
+                elif is_method or callable(member) or not _is_special(name):
+                    self.add(member, path_of(name))
+        if kind in self._picky:
+            self._tripwires.on_attributes(kind, self._note_use)
+
+    # Data
+
+    def _visit_instance(self, thing: Any, path: Path) -> None:
+        kind = type(thing)
+        if not is_immutable(kind):
+            self.add(kind, path)
+        if issubclass(kind, Module):
+            self._allowed += _ALLOWANCE
+        base = next(k for k in kind.__mro__ if _is_written_in_c(k))
+        if base is object and kind in self._picky:
+            self._unopened[id(thing)] = thing, path
+            self.snapshot.add_value(functools.partial(type, thing), path)
+            if _attributes_of(thing) is not None:
+                self.snapshot.add_value(functools.partial(getattr, thing, "__dict__"), path)
+            return
+        if _is_array(thing, base):
+            self._visit_array(thing, path)
+            if not issubclass(kind, np.ndarray):
+                return
+        elif issubclass(kind, io.IOBase):
+            self.unwatchable.append((path, "a file"))
+            return
+        elif hasattr(kind, "__next__") and base is not object:
+            self.iterators.append(path)
+            return
+        elif issubclass(kind, dict):
+            self._visit_dict(thing, path)
+        elif issubclass(kind, _SEQUENCES):
+            self._visit_sequence(thing, base, path)
+        elif issubclass(kind, weakref.ref):
+            self.add(
+                self.snapshot.add_value(functools.partial(weakref.ref.__call__, thing), path), path
+            )
+        elif kind is ContextVar:
+            self.add(self.snapshot.add_value(functools.partial(thing.get, ABSENT), path), path)
+        elif issubclass(kind, threading.local):  # each thread sees attributes of its own
+            self.add(self.snapshot.add_value(functools.partial(vars, thing), path), path)
+            return
+        elif not _is_transparent(base):
+            self.unwatchable.append((path, f"a {kind.__name__}, whose state cannot be seen"))
+            return
+        elif base is not object and base is not types.SimpleNamespace:
+            for item in self.snapshot.add_container(thing, path):
+                self.add(item, path)
+        self._open(thing, path)
+
+    def _open(self, thing: Any, path: Path) -> None:
+        """Watch all of an object's attributes."""
+        for name in _slots_of(type(thing)):
+            self._visit_slot(thing, name, path)
+        if (attributes := _attributes_of(thing)) is not None:
+            self._visit_attributes(thing, attributes, path)
+
+    def _visit_attributes(self, owner: Any, attributes: dict[str, Any], path: Path) -> None:
+        def path_of(name: str) -> Path:
+            return Path(path, f".{name}", type(owner))
+
+        self._seen[id(attributes)] = attributes
+        self._add_values(self.snapshot.add_dict(attributes, path, path_of, owner), path_of)
+
+    def _visit_slot(self, thing: Any, name: str, path: Path) -> None:
+        slot, path = _slots_of(type(thing))[name], Path(path, f".{name}", type(thing))
+
+        def lookup() -> Any:
+            try:
+                return slot.__get__(thing)
+            except AttributeError:
+                return ABSENT
+
+        if self._is_new((id(thing), name)):
+            self.add(self.snapshot.add_value(lookup, path), path)
+
+    def _visit_dict(self, items: dict[Any, Any], path: Path) -> None:
+        def path_of(key: Any) -> Path:
+            return Path(path, f"[{reprlib.repr(key) if type(key) in PLAIN else '...'}]")
+
+        if self._can_afford(2 * COST_OF_AN_ITEM * dict.__len__(items), path):
+            held = self.snapshot.add_dict(items, path, path_of)
+            self._add_values(held, path_of)
+            self._add_values(dict(enumerate(gc.get_referents(items))), lambda _: path)  # the keys
+
+    def _visit_sequence(self, items: Any, base: Any, path: Path) -> None:
+        if self._can_afford(COST_OF_AN_ITEM * base.__len__(items), path):
+            if base is not tuple and base is not frozenset:
+                self.snapshot.add_container(items, path)
+            self._add_values(dict(enumerate(base.__iter__(items))), lambda i: Path(path, f"[{i}]"))
+
+    def _add_values(self, items: dict[Any, Any], path_of: Callable[[Any], Path]) -> None:
+        for key, item in items.items():
+            if type(item) not in PLAIN:
+                self._allowed += _ALLOWANCE * issubclass(type(item), Tensor)
+                self.add(item, path_of(key))
+
+    def _visit_array(self, data: Any, path: Path) -> None:
+        try:
+            size = size_of(data)
+        except (TypeError, ValueError, RuntimeError):
+            self.unwatchable.append((path, f"a {type(data).__name__}, whose values cannot be read"))
+            return
+        if self._can_afford(size, path):
+            self.snapshot.add_array(data, path)
+            if isinstance(data, np.ndarray) and data.dtype == object:
+                self.add(tuple(data.flat), path)
+
+    # Picky classes
+
+    def _note_method(self, method: Any, path: Path) -> None:
+        self.add(method, path)
+        if not self._is_walking:
+            self.walk()
+
+    def _note_use(self, instance: Any, name: str) -> None:
+        if id(instance) not in self._unopened or self._is_walking:
+            return
+        path = self._unopened[id(instance)][1]
+        if name in _SHOW_ALL_ATTRIBUTES:
+            self._open(*self._unopened.pop(id(instance)))
+        elif name in _slots_of(type(instance)):
+            self._visit_slot(instance, name, path)
+        elif (attributes := _attributes_of(instance)) is not None and name != "__class__":
+            self._visit_entry(attributes, name, Path(path, f".{name}", type(instance)))
+        self.walk()
+
+
+def state_of(generator: Any) -> bytes:
+    """Of a generator of random numbers. `SystemRandom` has none: a tripwire sees its draws."""
+    return b"" if isinstance(generator, random.SystemRandom) else pickle.dumps(generator)
+
+
+def _is_special(name: Any) -> bool:
+    return type(name) is str and name.startswith("__") and name.endswith("__")
+
+
+def _is_constant(thing: Any) -> bool:
+    kind = type(thing)
+    if issubclass(kind, Op):
+        return getattr(ops, thing.name, None) is thing
+    if callable(thing) and is_library_class(kind) and kind not in weakref.ProxyTypes:
+        may_wrap_users = kind.__module__ in _TRANSPARENT or kind is np.ufunc
+        is_compiled = is_immutable(kind) and hasattr(thing, "__name__") and not may_wrap_users
+        return is_compiled or is_defined_by_library(thing)
+    # A tripwire sees whether a logger is used.
+    return issubclass(kind, _CONSTANT) or any(k.__module__ == "logging" for k in kind.__mro__)
+
+
+def _is_users_function(member: Any) -> bool:
+    return type(member) is types.FunctionType and not is_library_scope(member.__globals__)
+
+
+def _is_written_in_c(kind: type) -> bool:
+    return is_immutable(kind) or type(vars(kind).get("__new__")) is types.BuiltinFunctionType
+
+
+def _is_array(thing: Any, base: type) -> bool:
+    if hasattr(type(thing), "__array__"):  # of a user's own class, we watch the attributes instead
+        return base is not object or is_library_class(type(thing)) or hasattr(type(thing), "equals")
+    return issubclass(base, bytearray | memoryview | array.array)
+
+
+def _is_transparent(kind: type) -> bool:
+    """Whether a class that is written in C hides no state that could change."""
+    has_value = vars(kind).get("__hash__") is not None  # as dates have
+    return kind.__module__.lstrip("_") in _TRANSPARENT or kind is np.ufunc or has_value
+
+
+def _attributes_of(thing: Any) -> Any:
+    with contextlib.suppress(AttributeError):
+        return object.__getattribute__(thing, "__dict__")
+
+
+def _slots_of(kind: type) -> dict[str, Any]:
+    return {
+        name: slot
+        for base in reversed(kind.__mro__)
+        if "__slots__" in vars(base)
+        for name, slot in vars(base).items()
+        if type(slot) is types.MemberDescriptorType
+    }
+
+
+def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if type(inner) is types.CodeType:
+            yield from _with_nested(inner)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: types.CodeType) -> tuple[list[str], list[str]]:
+    """The global variables that a piece of code names, and the modules that it imports."""
+    steps = [*dis.get_instructions(code)]
+    variables = [s.argval for s in steps if s.opname.endswith("_GLOBAL") or s.opname == "LOAD_NAME"]
+    return variables, [step.argval for step in steps if step.opname == "IMPORT_NAME"]
