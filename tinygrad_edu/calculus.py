@@ -238,7 +238,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
             for i, t in enumerate(seeded)
         ]
 
-        def block(i: int, j: int) -> Array:
+        def block(i: int, j: int) -> Any:
             lines = (
                 [line[i] for line in sweeps[j]] if by_column else [line[j] for line in sweeps[i]]
             )
@@ -258,7 +258,7 @@ def hessian(f: Function, argnums: Argnums = 0) -> Function:
     return jacobian(jacobian(f, argnums), argnums)
 
 
-def _unit(like: Tensor, position: int) -> Array:
+def _unit(like: Tensor, position: int) -> Any:
     unit = np.zeros(like.size, _float_dtype(like))
     unit[position] = 1
     return unit.reshape(like.shape)[()]

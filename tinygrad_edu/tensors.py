@@ -585,7 +585,7 @@ def _seed(output: Node, gradient: Data | None) -> Array:
             "the inputs with requires_grad=True, and compute the output outside no_grad()"
         )
     if gradient is None and value.size == 1:
-        return np.ones(value.shape, value.dtype) if value.ndim else value.dtype.type(1)  # type: ignore[no-any-return]
+        return np.ones(value.shape, value.dtype) if value.ndim else value.dtype.type(1)
     origin = f"the result of {output.op}" if output.op else "a tensor"
     if gradient is None:
         raise ValueError(

@@ -22,7 +22,7 @@ Rules: TypeAlias = Callable[[Node, Any, Sequence[int]], Any]
 
 def sweep(output: Node, seed: Array, rules: Rules, oldest: int = 0) -> dict[Node, Array]:
     """The gradient of every node under `output`, as far back as the serial `oldest`."""
-    gradients = {output: seed}
+    gradients: dict[Node, Any] = {output: seed}
     waiting = [(-output.serial, output)]
     while waiting:
         # Whatever used this node is newer and has had its turn, so its gradient is complete.

@@ -113,8 +113,8 @@ class Op:
     @overload
     def apply(self, x: Data, y: Data, z: Variable[T], /, **options: Any) -> T: ...
     @overload
-    def apply(self, *operands: Data, **options: Any) -> Array: ...
-    def apply(self, *operands: Any, **options: Any) -> Any:
+    def apply(self, /, *operands: Data, **options: Any) -> Array: ...
+    def apply(self, /, *operands: Any, **options: Any) -> Any:
         """On plain data, run the forward. On tensors, also record the call in a new node."""
         mode, kind = thread.mode, Variable
         inputs, values, tracked, plain = list(operands), list(operands), [], []
@@ -139,7 +139,7 @@ class Op:
             node = Node(value, Notes(), True, self, inputs, values, tracked, options, mode.scope)
         else:
             node = Node(value, Notes())
-        result = kind.of(node)
+        result: Variable[Any] = kind.of(node)
         node.notes.tensor = weakref.ref(result)
         if self.traits.after:
             self.traits.after(result, self, operands[0], options)

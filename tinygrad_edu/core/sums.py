@@ -9,30 +9,27 @@ import numpy as np
 from .arrays import Array, Axis
 
 _ones: Any = functools.lru_cache(maxsize=64)(np.ones)
+_sum: Any = np.add.reduce  # what `np.sum` calls, after some Python of its own
 _LONG = 4096  # terms: a longer float32 sum, taken one term at a time, loses digits that matter
 
 
 def total(x: Array, axis: Axis, keepdims: bool = False) -> Array:
     """`x.sum(axis)`. A product with ones is several times quicker."""
-    sums: Array
     if type(x) is np.ndarray and x.dtype.kind == "f":
         if axis == 0 and x.ndim == 2 and len(x) <= _LONG:
             sums = _ones(len(x), x.dtype).dot(x)
             return sums[None] if keepdims else sums
         if axis in (-1, x.ndim - 1) and x.ndim > 1 and x.shape[-1] <= 1024:
             rows = x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-            return rows.dot(_ones(x.shape[-1], x.dtype)).reshape(x.shape[:-1] + (1,) * keepdims)  # type: ignore[no-any-return]
+            return rows.dot(_ones(x.shape[-1], x.dtype)).reshape(x.shape[:-1] + (1,) * keepdims)
     return exact_total(x, axis, keepdims)
 
 
 def exact_total(x: Array, axis: Axis, keepdims: bool = False) -> Array:
     """NumPy's `x.sum(axis)` to the last bit, except where that would lose float32's digits."""
-    sums: Array
     if type(x) is np.ndarray and x.size > _LONG and x.dtype.char == "f" and _is_long(x, axis):
-        sums = np.add.reduce(x, axis, np.float64, None, keepdims).astype(np.float32)
-    else:
-        sums = np.add.reduce(x, axis, None, None, keepdims)
-    return sums
+        return _sum(x, axis, np.float64, None, keepdims).astype(np.float32)
+    return _sum(x, axis, None, None, keepdims)
 
 
 def _is_long(x: Array, axis: Axis) -> bool:

@@ -55,7 +55,7 @@ class Scattered(Sparse):
             large.pieces += small.pieces
             large.indices += small.indices
             return large if small.rest is None else large + small.rest
-        self.rest = other if self.rest is None else self.rest + other  # type: ignore[assignment,operator]
+        self.rest = other if self.rest is None else self.rest + other  # type: ignore[assignment]
         return self
 
     def dense(self) -> Array:
@@ -225,7 +225,7 @@ def repeat(x: Array, repeats: Data, axis: int | None = None) -> Array:
     x = ravel(x) if axis is None else at_least(x, 1)
     axis = normalize_axis_index(axis or 0, x.ndim)
     if type(repeats) is not int or axis == x.ndim - 1:  # broadcasting is slow along short runs
-        return take(x, np.repeat(np.arange(x.shape[axis]), repeats), axis)
+        return take(x, np.repeat(np.arange(x.shape[axis]), np.asarray(repeats)), axis)
     shape = (*x.shape[:axis], x.shape[axis] * repeats, *x.shape[axis + 1 :])
     return _copies(x, [repeats], [axis + 1], shape)
 

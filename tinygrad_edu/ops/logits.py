@@ -32,4 +32,4 @@ def logits_of(p: object) -> Array | None:
     z: Any = kind.of(logits.node) if node.op else kind.constant(logits.node.value)
     for op, options in logits.moves:
         z = op(z, **options)
-    return z  # type: ignore[no-any-return]
+    return z

@@ -236,7 +236,7 @@ def _one_hot(labels: Array, scores: Array, axis: int, ignored: int | None) -> Ar
         )
     labels = labels.reshape(column)
     hot = labels == np.arange(classes).reshape((classes,) + (1,) * len(after))
-    expected = labels.size
+    expected: Any = labels.size
     if ignored is not None:
         hot, expected = hot & (labels != ignored), np.count_nonzero(labels != ignored)
     if np.count_nonzero(hot) != expected:
@@ -276,7 +276,9 @@ def _like(target: Data, input: Array) -> Array:
 def _weighted(losses: Array, weight: Data | None, reduction: str) -> Array:
     weighted = losses if weight is None else losses * _like(weight, losses)
     if weighted.shape != losses.shape:
-        raise ValueError(f"weights of shape {np.shape(weight)} do not fit losses of {losses.shape}")
+        raise ValueError(
+            f"weights of shape {value_of(weight).shape} do not fit losses of {losses.shape}"
+        )
     reduce: Any = {"mean": reductions.mean, "sum": reductions.sum}.get(reduction)
     return reduce(weighted) if reduce else weighted
 

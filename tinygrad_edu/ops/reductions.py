@@ -124,10 +124,10 @@ argmin = _reduction(Op("argmin", np.argmin))
 any = _reduction(Op("any", partial(reduced, np.logical_or)))
 all = _reduction(Op("all", partial(reduced, np.logical_and)))
 
-_cumsum = register_op(
+_cumsum: Op = register_op(
     "cumsum",
     lambda x, axis: x.cumsum(axis),
-    lambda grad, output, x, axis: flip(cumsum(flip(grad, axis), axis), axis),
+    lambda grad, output, x, axis: flip(_cumsum(flip(grad, axis), axis=axis), axis),
 )
 
 
@@ -272,11 +272,11 @@ logsumexp = _reduction(
     register_op(
         "logsumexp",
         _logsumexp,
-        lambda grad, output, x, axis, keepdims: aligned(grad, x, axis) * softmax(x, axis),
+        lambda grad, output, x, axis, keepdims: aligned(grad, x, axis) * _softmax_op(x, axis=axis),
         floats=True,
     )
 )
-_softmax_op = register_op("softmax", _softmax, _softmax_rule, floats=True)
+_softmax_op: Op = register_op("softmax", _softmax, _softmax_rule, floats=True)
 _log_softmax_op = register_op(
     "log_softmax",
     _log_softmax,

@@ -53,7 +53,7 @@ def terms(log_p: Array, weights: Array) -> Array:
     return np.where(weights == 0, 0, log_p) * weights
 
 
-def sum_of_terms(log_p: Array, weights: Array) -> Array:
+def sum_of_terms(log_p: Array, weights: Array) -> Any:
     """`terms(log_p, weights).sum()`. A long sum goes row by row, to keep its digits."""
     if type(log_p) is ndarray is type(weights):
         is_short = log_p.size <= _SHORT
@@ -116,7 +116,7 @@ def power(x: Array, y: Array | float) -> Array:
     return x**y
 
 
-def reduced(ufunc: np.ufunc, x: Array, axis: Axis, keepdims: bool) -> Array:
+def reduced(ufunc: Any, x: Array, axis: Axis, keepdims: bool) -> Array:
     """`ufunc.reduce(x, axis)`. NumPy starts afresh on each row, so short rows become columns."""
     if type(x) is ndarray and x.ndim == 2 and axis in (1, -1) and x.shape[1] < _SHORT_ROW < len(x):
         return ufunc.reduce(x.T.copy(), 0, None, None, keepdims).T

@@ -92,7 +92,7 @@ class Write:
         how = how if len(self.steps) == len(self.views) else ".data"
         self.is_recorded = thread.mode.recording and how in ("op=", "[]=")
 
-        source, self.node = self.base._source, latest(self.base)
+        source = self.base._source
         self.has_graph = source.has_graph if type(source) is Pending else source.op is not None
         self.shape, self.dtype = self.node.value.shape, self.node.value.dtype
         name = self.node.notes.name or "a tensor"
@@ -111,6 +111,11 @@ class Write:
                 "compute with changed values, write to a .copy() of it."
             )
         refuse_mixed_gradients([self.node])
+
+    @property
+    def node(self) -> Node:
+        """Not kept, because reading the data to be written may carry out earlier writes."""
+        return latest(self.base)
 
     def refuse_unrecorded(self, data: object) -> None:
         """Whether a gradient should pass through values that no graph explains, only users know."""
@@ -153,7 +158,6 @@ class Write:
         mark_updated(self.node.notes)
         for view in fresh:
             view.catch_up()
-        del self.node  # which may now be overwritten
         if varies or pending.room < 0:
             pending.current(self.base)
 

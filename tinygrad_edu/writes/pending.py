@@ -67,7 +67,7 @@ class Pending:
         if last < 0:
             item = getitem(kind.of(self.start), index=index)
         elif is_same_index(self.indices[last], index) and isinstance(self.pieces[last], Node):
-            item = ops.copy(kind.of(self.pieces[last]))  # type: ignore[arg-type]
+            item = ops.copy(kind.of(self.pieces[last]))
         else:
             return None
         item._source, item._memory = item.node, None

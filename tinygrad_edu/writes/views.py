@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Array, Node, Notes, Op, Shape, Variable, thread, using
+from ..ops.indexing import getitem
 from ..ops.logits import pass_on_logits
 from ..ops.shapes import numbered
 
@@ -130,12 +131,15 @@ class View:
         """Where each element lies in the flattened base. So no view needs an inverse."""
         return self.of(numbered(shape))
 
-    def taken_again(self) -> Variable[Any]:
+    def taken_again(self) -> Any:
         """The view of the base as that is now, with the base's graph."""
-        tensor = self.base.result_class.of(self.base.node)
+        tensor: Any = self.base
         with using(recording=True):
             for view in self.chain():
-                tensor = view.op(tensor, **view.options) if view.op else tensor
+                if view.op is getitem:  # which need not wait for pending writes
+                    tensor = tensor[view.options["index"]]
+                elif view.op:
+                    tensor = view.op(tensor, **view.options)
         return tensor
 
 
