@@ -6,9 +6,11 @@ import platform
 import re
 from dataclasses import replace
 
-from . import footprint, problems, scalars, steps, tutorials, wide, workloads
+from . import footprint, networks, problems, scalars, steps, tutorials, wide, workloads
 from .harness import Effort, race
 from .tables import Ratio, table
+
+_PEERS = ["pytorch", "jax.jit"]
 
 
 def eager(options):
@@ -24,6 +26,11 @@ def compiled(options):
         Ratio("jit-numpy", ["eager"]),
     ]
     return _steps_table("A compiled training step (µs)", steps.COMPILED, ratios, options)
+
+
+def warm_networks(options):
+    figures = _race(_networks(options), networks.CONTENDERS, options, Effort(7, 0.1))
+    return table("A warm training step (ms)", figures, [Ratio("jit-native", _PEERS)], 1e3)
 
 
 def other_workloads(options):
@@ -67,6 +74,7 @@ def everything(options):
 SUITES = {
     "eager": eager,
     "compiled": compiled,
+    "networks": warm_networks,
     "workloads": other_workloads,
     "scalars": scalar_chains,
     "import": importing,
@@ -78,6 +86,10 @@ SUITES = {
 
 def _problems(options):
     return problems.UNSEEN if options.unseen else problems.STANDARD
+
+
+def _networks(options):
+    return _chosen(networks.UNSEEN if options.unseen else networks.STANDARD, options)
 
 
 def _chosen(cases, options):

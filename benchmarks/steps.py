@@ -172,6 +172,13 @@ def _pure_step(problem, xp, functions, value_and_grad):
         loss, grads = loss_and_gradients(parameters, x, y)
         return [p - rate * g for p, g in zip(parameters, grads, strict=True)], loss
 
+    parameters = [p.T.copy() for p in problem.parameters()]
+    if problem.optimizer == "SGD":
+        return sgd, parameters
+    return adam_step(loss_and_gradients, xp, rate, parameters)
+
+
+def adam_step(loss_and_gradients, xp, rate, parameters):
     def adam(state, x, y):
         parameters, means, squares, count = state
         loss, grads = loss_and_gradients(parameters, x, y)
@@ -185,9 +192,6 @@ def _pure_step(problem, xp, functions, value_and_grad):
         ]
         return (parameters, means, squares, count), loss
 
-    parameters = [p.T.copy() for p in problem.parameters()]
-    if problem.optimizer == "SGD":
-        return sgd, parameters
     means, squares = ([np.zeros_like(p) for p in parameters] for _ in range(2))
     return adam, (parameters, means, squares, 0.0)
 
@@ -197,7 +201,7 @@ def _dense_data(problem):
     return x, np.eye(problem.widths[-1], dtype=x.dtype)[y] if y.dtype.kind == "i" else y
 
 
-def _threaded(step, state, x, y):
+def threaded(step, state, x, y):
     def job(n):
         nonlocal state
         for _ in range(n):
@@ -233,7 +237,7 @@ def hips_autograd(problem):
 
         return in_own_dtype
 
-    return [_threaded(*_pure_step(problem, xp, functions, value_and_grad), *_dense_data(problem))]
+    return [threaded(*_pure_step(problem, xp, functions, value_and_grad), *_dense_data(problem))]
 
 
 def _jax_parts(problem):
@@ -250,7 +254,7 @@ def jax_jit(problem):
     import jax
 
     step, state, x, y = _jax_parts(problem)
-    return [_threaded(jax.jit(step, donate_argnums=0), state, x, y)]
+    return [threaded(jax.jit(step, donate_argnums=0), state, x, y)]
 
 
 def lax_scan(problem):

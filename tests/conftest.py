@@ -21,10 +21,3 @@ def forget_users_ops():
     yield
     registry._ops.clear()
     registry._ops.update(before)
-
-
-@pytest.fixture(autouse=True, scope="session")
-def own_compiler_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TINYGRAD_EDU_CACHE", str(tmp_path_factory.mktemp("compiled")))
-        yield

@@ -1,7 +1,6 @@
-"""What the compiler makes of a program, when it turns native, and its disk cache."""
+"""What the compiler makes of a program, and when it turns native."""
 
 import operator
-import os
 import re
 import subprocess
 import sys
@@ -11,54 +10,6 @@ import pytest
 
 import tinygrad_edu as tg
 from tinygrad_edu import Tensor, nn, optim
-
-PROGRAM = """
-import numpy as np, tinygrad_edu as tg
-from numba.core import event
-with event.install_recorder("numba:compile") as compilations:
-    print(tg.jit(lambda x: x * x + 1, backend="native").repeat(3, np.arange(3.0))[-1])
-print("compiled" if compilations.buffer else "loaded")
-"""
-
-
-def start(cache):
-    environment = {**os.environ, "TINYGRAD_EDU_CACHE": str(cache)}
-    command = [sys.executable, "-c", PROGRAM]
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
-
-
-def outcome(process):
-    values, how = process.communicate()[0].splitlines()
-    assert values == "[1. 2. 5.]"
-    return how
-
-
-def test_the_cache_survives_concurrent_writers_and_damage(tmp_path):
-    assert "compiled" in [*map(outcome, [start(tmp_path) for _ in range(3)])]
-    assert len([*tmp_path.iterdir()]) == 1
-    assert outcome(start(tmp_path)) == "loaded"
-    [code] = tmp_path.rglob("*.nbc")
-    damaged = bytearray(code.read_bytes())
-    damaged[200:400] = bytes(200)
-    code.write_bytes(damaged)
-    assert [outcome(start(tmp_path)) for _ in range(2)] == ["compiled", "loaded"]
-
-
-def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
-    (tmp_path / "file").touch()
-    assert outcome(start(tmp_path / "file")) == "compiled"
-
-
-def test_another_version_gets_an_entry_of_its_own(tmp_path, monkeypatch):
-    from tinygrad_edu.compiler.native import cache
-
-    monkeypatch.setenv("TINYGRAD_EDU_CACHE", str(tmp_path))
-    for version in ("0.1", "0.2"):
-        monkeypatch.setattr(cache.numba, "__version__", version)
-        cache._environment.cache_clear()
-        tg.jit(lambda x: x + 7, backend="native").repeat(3, np.ones(2))
-    cache._environment.cache_clear()
-    assert len([*tmp_path.iterdir()]) == 2
 
 
 def test_dead_and_repeated_work_is_removed():
@@ -94,8 +45,8 @@ def one_sample_step(backend):
 def test_a_rank_one_gradient_is_fused_into_its_update():
     step = one_sample_step("native")
     step(np.ones((1, 100)))
-    assert step.source().count("for i1 in range(100)") == 2  # the forward, and the update
-    assert "range(3000)" not in step.source()
+    assert len(re.findall(r"range\(0, 100, \d+\)", step.source())) == 2  # forward, and update
+    assert "(3000, " not in step.source()
 
 
 def test_a_replay_never_forms_a_rank_one_gradient():
@@ -106,7 +57,7 @@ def test_a_replay_never_forms_a_rank_one_gradient():
     assert step.source().count("(30, 100)") == 1  # the change of the weight
 
 
-def test_a_long_program_is_cut_into_kernels():
+def test_a_long_program_reuses_its_kernels():
     def simulation(wrap):
         position = Tensor(np.linspace(0, 1, 4))
 
@@ -122,7 +73,7 @@ def test_a_long_program_is_cut_into_kernels():
     plain, compiled = simulation(lambda f: f), simulation(tg.jit(backend="native"))
     pushes = np.linspace(0, 0.03, 6)
     np.testing.assert_allclose(compiled.scan(pushes), [plain(push).item() for push in pushes])
-    assert compiled.source().count("def kernel") > 2
+    assert compiled.source().count("def kernel") < 8
 
 
 def test_auto_turns_native_by_the_amount_of_work():
@@ -139,7 +90,7 @@ def test_short_runs_never_load_the_compiler():
         "import sys, numpy as np, tinygrad_edu as tg\n"
         "tg.jit(lambda x: x + 1).repeat(1000, np.ones(3))\n"
         "tg.models.LogisticRegression(n_iterations=2000).fit([[0], [1]], [0, 1])\n"
-        "assert 'numba' not in sys.modules"
+        "assert 'llvmlite' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -7,7 +7,7 @@ import pytest
 
 import tinygrad_edu as tg
 from tinygrad_edu import nn
-from tinygrad_edu.ops import convolution
+from tinygrad_edu.ops import convolution_shortcuts
 
 
 def layer(name, shape, *args, **kwargs):
@@ -147,7 +147,7 @@ def test_float32_stays_float32(name, shape, args, kwargs):
 
 def test_a_whole_cnn_matches_pytorch_across_chunks_and_memory_layouts(monkeypatch):
     torch, rng = pytest.importorskip("torch"), np.random.default_rng(3)
-    monkeypatch.setattr(convolution, "_CHUNK", 3000)
+    monkeypatch.setattr(convolution_shortcuts, "_CHUNK", 3000)
     ours, theirs = (
         lib.Sequential(
             lib.Conv2d(1, 6, 3, padding=1), lib.BatchNorm2d(6), lib.ReLU(), lib.MaxPool2d(2),

@@ -79,7 +79,11 @@ def generator() -> "np.random.Generator":
     return _generator_for(_next_key())
 
 
-_uniform = Op("uniform", lambda key, shape, dtype: _generator_for(key).random(shape, dtype))
+def uniform_for(key: Array, shape: Shape, dtype: Any) -> Array:
+    return _generator_for(key).random(shape, dtype)
+
+
+_uniform = Op("uniform", uniform_for)
 
 
 def uniform(shape: Shape, dtype: Any = np.float64) -> Array:

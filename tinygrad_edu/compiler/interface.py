@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ..core import Array
+from ..core import Array, Node
 from ..guards.sharing import ALONE
 from ..trees import leaves, rebuilt
 from ..writes.updates import gradient_of, replace_value
@@ -25,7 +25,8 @@ def read(slot: Slot) -> str:
 
 def held(slot: Slot) -> str:
     """An expression for what the slot holds: of a gradient, that may be None or a tensor."""
-    return slot.holder + {"": "", "_value": ".node.value", "_grad": ".node.notes.grad"}[slot.field]
+    node = f"({slot.holder}._source if type({slot.holder}._source) is Node else {slot.holder}.node)"
+    return {"": slot.holder, "_value": f"{node}.value", "_grad": f"{node}.notes.grad"}[slot.field]
 
 
 def store(slot: Slot, array: str) -> str:
@@ -37,15 +38,25 @@ def store(slot: Slot, array: str) -> str:
 
 def is_unshared(slot: Slot) -> str:
     """A test for whether nobody else could see the slot's array being overwritten."""
-    node = f"references({slot.holder}.node) == {ALONE} and " * (slot.field == "_value")
-    return f"({node}references({held(slot)}) == {ALONE})"
+    if slot.field == "_grad":
+        return f"references({held(slot)}) == {ALONE}"
+    node = f"{slot.holder}._source"
+    return f"type({node}) is Node and references({node}) == {ALONE} == references({node}.value)"
+
+
+def overwritten(slot: Slot, array: str) -> str:
+    """As `store`, but quicker if `array` is the one that the slot had, with new contents."""
+    if slot.field == "_grad":
+        return store(slot, array)
+    unchanged = f"getattr({slot.holder}._source, 'value', None) is {array}"
+    return f"if {unchanged}: {slot.holder}._memory = None\nelse: {store(slot, array)}"
 
 
 class Interface:
     def __init__(self, trace: Trace) -> None:
         self.names: Namespace = trace.names
         self.names.objects.update(MISS=MISS, gradient_of=gradient_of, OuterProduct=OuterProduct)
-        self.names.objects.update(tensor=result_tensor, rebuilt=rebuilt)
+        self.names.objects.update(tensor=result_tensor, rebuilt=rebuilt, Node=Node)
         self.names.objects.update(replace_value=replace_value, references=sys.getrefcount)
         self.arguments, self.flags = list(trace.arguments), trace.flags
         self.labels = trace.labels

@@ -45,7 +45,7 @@ def jit(f: Callable[..., Any] | None = None, backend: str = "auto") -> Any:
     if not callable(f):
         raise TypeError(f"jit expected a function, but found {f!r:.60}")
     if backend == "native":
-        import_extra("numba", "fast")
+        import_extra("llvmlite.binding", "fast")
     return Jitted(f, backend)
 
 

@@ -6,25 +6,15 @@ import numpy as np
 
 from . import program as primitives
 from .outer_products import with_factored_gradients
-from .program import Program, Value, base_of, constant, fingerprint, rewritten
+from .program import Program, Value, base_of, constant, rewritten, without_repeats
+from .recurrences import with_joined_sums
 
 _POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
 
 
 def optimised(program: Program) -> Program:
-    return with_own_outputs(
-        with_factored_gradients(without_repeats(rewritten(program, simplified)))
-    )
-
-
-def without_repeats(program: Program) -> Program:
-    """Compute each thing once."""
-    first: dict[Any, Value] = {}
-
-    def earliest(step: Value) -> Value:
-        return first.setdefault(fingerprint((step.function, step.args), id), step)
-
-    return rewritten(program, earliest)
+    program = without_repeats(rewritten(program, simplified))
+    return with_own_outputs(with_factored_gradients(with_joined_sums(program)))
 
 
 def simplified(step: Value) -> Value:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..rendering import Digraph, FilePath, literal
-from .native.plan import Loop, Plan, can_be_native
+from .native.loops import Loop
+from .native.plan import Plan, can_be_native
 from .program import VIEWS, Program, Slot, Value, base_of, guard, reduce
 
 MOST_STEPS = 1000

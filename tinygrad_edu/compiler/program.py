@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -36,6 +36,9 @@ class Value:
 
     def with_args(self, *args: Any) -> Value:
         return Value(self.function, args, self.shape, self.dtype, self.order)
+
+    def with_operands(self, new: dict[Value, Value]) -> Value:
+        return self.with_args(*[new.get(x, x) if type(x) is Value else x for x in self.args])
 
 
 def constant(data: Array) -> Value:
@@ -78,7 +81,17 @@ def guard(condition: Array, expected: bool) -> Array:
     return np.bool_(bool(condition) == expected)
 
 
-VIEWS = frozenset({reshape, transpose, sliced, np.broadcast_to})
+def viewed(x: Array, view_of: Callable[[Array], Array]) -> Array:
+    return view_of(x)
+
+
+def in_range(index: Array, length: int) -> Array:
+    """An index as a count from the start. One that is out of range is an error."""
+    return np.arange(length)[index]
+
+
+VIEWS = frozenset({reshape, transpose, sliced, viewed, np.broadcast_to})
+CHECKS = frozenset({guard, in_range})
 
 
 class Operand(NamedTuple):
@@ -101,8 +114,12 @@ class Call:
         self.shape, self.dtype = like.shape, like.dtype
         self.part = part  # which of several results
 
+    def arguments(self, arrays: Sequence[Any]) -> Any:
+        """The function's `args` and `kwargs`, around these arrays."""
+        return substituted(self.template, Operand, lambda mark: arrays[mark.position])
+
     def __call__(self, *arrays: Array) -> Array:
-        args, kwargs = substituted(self.template, Operand, lambda mark: arrays[mark.position])
+        args, kwargs = self.arguments(arrays)
         result = self.function(*args, **kwargs)
         result = np.asarray(result if self.part is None else result[self.part])
         if result.shape != self.shape or result.dtype != self.dtype:
@@ -177,14 +194,13 @@ def rewritten(program: Program, rewrite: Callable[[Value], Value]) -> Program:
             steps[value] = None
 
     for step in program.steps:
-        args = [new.get(arg, arg) if type(arg) is Value else arg for arg in step.args]
-        new[step] = rewrite(step.with_args(*args))
+        new[step] = rewrite(step.with_operands(new))
         assert (new[step].shape, new[step].dtype) == (step.shape, step.dtype)  # kernels trust these
         add(new[step])
     writes = {slot: new.get(value, value) for slot, value in program.writes.items()}
     results = [new.get(value, value) for value in program.results]
     # A guard, or a call that may raise an error, matters even if nothing uses its result.
-    checks = [step for step in steps if step.function is guard or type(step.function) is Call]
+    checks = [step for step in steps if step.function in CHECKS or type(step.function) is Call]
     needed = ancestors([*writes.values(), *results, *checks])
     return Program(
         {slot: value for slot, value in program.inputs.items() if value in needed},
@@ -193,6 +209,16 @@ def rewritten(program: Program, rewrite: Callable[[Value], Value]) -> Program:
         results,
         {slot: [new[step] for step in guards] for slot, guards in program.kept_until.items()},
     )
+
+
+def without_repeats(program: Program) -> Program:
+    """Compute each thing once."""
+    first: dict[Any, Value] = {}
+
+    def earliest(step: Value) -> Value:
+        return first.setdefault(fingerprint((step.function, step.args), id), step)
+
+    return rewritten(program, earliest)
 
 
 def base_of(value: Value) -> Value:

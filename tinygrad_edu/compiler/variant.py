@@ -1,7 +1,7 @@
 """One recording of a function, and the conditions under which it stands in for the function."""
 
+import contextlib
 import functools
-import importlib.util
 import math
 import re
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from ..extras import import_extra
 from ..trees import leaves
 from .interface import Interface
 from .optimise import optimised
-from .program import VIEWS, Call, Program, listing
+from .program import VIEWS, Program, listing
 from .reach import TOO_LARGE
 from .replay import Replay
 from .results import Held
@@ -24,7 +24,6 @@ from .watch import Watch
 
 # (args, kwargs, mode) -> the arrays and tensors among the arguments, or None if it does not apply
 Matcher = Callable[..., tuple[Any, ...] | None]
-_HAS_NUMBA = importlib.util.find_spec("numba") is not None
 
 
 class Variant:
@@ -51,6 +50,7 @@ class Variant:
         self.can_scan = self.can_repeat and not changes_arguments
         self.engine: Any = Replay(self.program, self.interface)
         self.draws_at_random = randomness.key in trace.outside
+        self._may_stay_with_numpy = backend == "auto"
         self.calls_until_native = _calls_worth_compiling(self.program, backend)
 
     def _identities(self, trace: Trace, tensors: list[Any]) -> list[str]:
@@ -105,8 +105,7 @@ class Variant:
         return self.interface.names.evaluate(tuple_source(self.places), args=args)
 
     def native(self) -> Any:
-        if import_extra("numba", "fast").config.DISABLE_JIT:
-            return self.engine
+        import_extra("llvmlite.binding", "fast")
         from .native.engine import Native
         from .native.plan import can_be_native
 
@@ -116,7 +115,10 @@ class Variant:
     def expect(self, calls: int) -> None:
         """Move to native code if this many more calls make it worth the wait."""
         if calls > self.calls_until_native:
-            self.engine, self.calls_until_native = self.native(), math.inf
+            # llvmlite may be missing or broken. Asking for "native" by name shows the error.
+            with contextlib.suppress(Exception if self._may_stay_with_numpy else ()):
+                self.engine = self.native()
+            self.calls_until_native = math.inf
 
 
 def _cost_worth_checking(program: Program) -> int:
@@ -129,10 +131,8 @@ def _calls_worth_compiling(program: Program, backend: str) -> float:
     """A count, never a time, so that a seeded run rounds the same way on every day."""
     if backend != "auto":
         return 0 if backend == "native" else math.inf
-    fusable = [s for s in program.steps if s.function not in VIEWS and type(s.function) is not Call]
-    if not fusable or not _HAS_NUMBA:
-        return math.inf
     # Rough costs in microseconds: a NumPy call, a pass over one element, and compiling.
-    saved_by_each_call = sum(0.4 + 0.0002 * step.size for step in fusable)
-    compiling = 300_000 + 12_000 * (len(fusable) + max(0, len(fusable) - 100))
-    return compiling / saved_by_each_call
+    work = [step for step in program.steps if step.function not in VIEWS]
+    saved_by_each_call = sum(0.5 + 0.0003 * sum(x.size for x in step.operands) for step in work)
+    compiling = 100_000 + 1000 * min(len(work), 200) + 50 * len(work)
+    return compiling / saved_by_each_call if work else math.inf

@@ -1,114 +1,37 @@
 """Convolution and pooling over images of shape (batch, channels, height, width).
 
-Both look at an image through a sliding window. Copy what each position of the window sees into a
-row, and a convolution is one matrix product. Results keep the shape above, but lie in memory with
-the channels last, which is how that product delivers them and how the next layer wants them.
+In the subscripts, `b` is the batch, `c` a channel and `f` a filter. The window is at position
+`(y, x)`, and `(i, j)` is a cell in it.
 """
 
-import functools
-import itertools
-import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..core import Array, Op, Shape, register_op
+from . import convolution_shortcuts as quick
+from .convolution_shortcuts import with_shortcut
 from .normalization import sums
-from .shortcuts import rows
-
-_CHUNK = 2**18  # elements in the rows of a few images: a whole batch of them would leave the cache
-_FEW_CHANNELS = 5  # NumPy copies run by run, and a run of fewer channels is not worth starting
-
-
-class Window(NamedTuple):
-    """How a window slides. Each field has one entry for the height and one for the width."""
-
-    size: tuple[int, int]
-    stride: tuple[int, int] = (1, 1)
-    before: tuple[int, int] = (0, 0)  # padding
-    after: tuple[int, int] = (0, 0)
-    dilation: tuple[int, int] = (1, 1)
-
-    def span(self, axis: int) -> int:
-        return self.dilation[axis] * (self.size[axis] - 1) + 1
-
-    def padded(self, shape: Shape) -> Shape:
-        (top, left), (bottom, right) = self.before, self.after
-        return shape[0], shape[1], top + shape[2] + bottom, left + shape[3] + right
-
-    def positions(self, shape: Shape) -> Shape:
-        """The height and width of the result, for images of this shape."""
-        padded = self.padded(shape)
-        return tuple((padded[2 + a] - self.span(a)) // self.stride[a] + 1 for a in (0, 1))
-
-    def inside(self, padded: Array) -> Array:
-        (top, left), (bottom, right) = self.before, self.after
-        return padded[:, :, top : padded.shape[2] - bottom, left : padded.shape[3] - right]
-
-
-@functools.lru_cache(maxsize=256)
-def _places(window: Window, shape: Shape) -> dict[tuple[int, int], tuple[Any, ...]]:
-    """For each cell of the window, the slice of the padded images that it passes over."""
-    counts = window.positions(shape)
-
-    def passed(axis: int, cell: int) -> slice:
-        start, stride = cell * window.dilation[axis], window.stride[axis]
-        return slice(start, start + counts[axis] * stride, stride)
-
-    cells = itertools.product(range(window.size[0]), range(window.size[1]))
-    return {(i, j): (..., passed(0, i), passed(1, j)) for i, j in cells}
-
-
-def _view(padded: Array, window: Window, positions: Shape) -> Array:
-    """What the window sees, uncopied, with shape (*size, batch, channels, *positions)."""
-    batch, channel, down, across = padded.strides
-    within = (down * window.dilation[0], across * window.dilation[1])
-    between = (down * window.stride[0], across * window.stride[1])
-    shape = (*window.size, *padded.shape[:2], *positions)
-    return np.lib.stride_tricks.as_strided(padded, shape, (*within, batch, channel, *between))
-
-
-def _empty(shape: Shape, dtype: Any, channels_last: bool) -> Array:
-    if not channels_last:
-        return np.empty(shape, dtype)
-    *leading, channels, height, width = shape
-    return np.empty((*leading, height, width, channels), dtype).swapaxes(-1, -2).swapaxes(-2, -3)
-
-
-def _has_channels_last(images: Array) -> bool:
-    return bool(images.shape[-3] > 1 and images.strides[-3] < images.strides[-1])
-
-
-def _padded(x: Array, window: Window, fill: float, channels_last: bool) -> Array:
-    shape = window.padded(x.shape)
-    if shape == x.shape and channels_last == _has_channels_last(x):
-        return x
-    padded = _empty(shape, x.dtype, channels_last)
-    padded.fill(fill)
-    window.inside(padded)[...] = x
-    return padded
-
+from .windows import Window as Window
+from .windows import add_into_view
 
 # Unfolding and folding are each other's derivative.
 
 
+@with_shortcut(quick.unfold)
 def _unfold(x: Array, window: Window) -> Array:
-    padded = _padded(x, window, 0, _has_channels_last(x))
-    return _view(padded, window, window.positions(x.shape)).copy()
+    """What the window sees, with shape (*size, batch, channels, *positions)."""
+    return window.over(window.pad(x))
 
 
+@with_shortcut(quick.fold)
 def _fold(patches: Array, window: Window, shape: Shape) -> Array:
     """Add each patch to the place that `unfold` would take it from."""
-    padded = _empty(window.padded(shape), patches.dtype, _has_channels_last(patches))
-    padded.fill(0)
-    overlapping = window.span(0) > window.stride[0] or window.span(1) > window.stride[1]
-    for cell, place in _places(window, shape).items():
-        if overlapping:
-            np.add(part := padded[place], patches[cell], out=part)
-        else:
-            padded[place] = patches[cell]
-    return window.inside(padded)
+    batch, channels, *size = window.padded(shape)
+    padded = add_into_view(
+        patches, lambda zeros: window.over(zeros.transpose(0, 3, 1, 2)), (batch, *size, channels)
+    )
+    return window.inside(padded.transpose(0, 3, 1, 2))
 
 
 unfold: Op = register_op(
@@ -119,27 +42,19 @@ fold: Op = register_op(
 )
 
 
+@with_shortcut(quick.max_pool)
 def _max_pool(x: Array, window: Window) -> Array:
-    padded = _padded(x, window, -np.inf, _has_channels_last(x))
-    first, *others = _places(window, x.shape).values()
-    output = padded[first].copy(order="K")
-    for place in others:
-        np.maximum(output, padded[place], out=output)
-    return output
+    return window.over(window.pad(x, -np.inf)).max((0, 1))
 
 
+@with_shortcut(quick.find_winners)
 def _find_winners(x: Array, largest: Array, window: Window) -> Array:
-    """`unfold(x) == largest`, without the copy."""
-    padded = _padded(x, window, np.nan, _has_channels_last(x))
-    winners = _empty(window.size + largest.shape, bool, _has_channels_last(x))
-    for cell, place in _places(window, x.shape).items():
-        np.equal(padded[place], largest, out=winners[cell])
-    return winners
+    return window.over(window.pad(x, np.nan)) == largest
 
 
-def _count_winners(winners: Array) -> Array:
-    narrow = np.min_scalar_type(winners.shape[0] * winners.shape[1])  # bytes add up far quicker
-    return np.add.reduce(winners.view(np.uint8), (0, 1), narrow)
+@with_shortcut(quick.count_winners)
+def _count_winners(winners: Array, dtype: Any) -> Array:
+    return winners.astype(dtype).sum((0, 1))
 
 
 # Truth values and counts have no slope, so these need no rules.
@@ -148,7 +63,7 @@ _winners, _ties = Op("pool_winners", _find_winners), Op("pool_ties", _count_winn
 
 def _max_pool_rule(grad: Array, output: Array, x: Array, window: Window) -> Array:
     winners = _winners(x, output, window=window)
-    return fold(grad / _ties(winners) * winners, window=window, shape=x.shape)
+    return fold(grad / _ties(winners, dtype=grad.dtype) * winners, window=window, shape=x.shape)
 
 
 max_pool2d = register_op("max_pool2d", _max_pool, _max_pool_rule)
@@ -158,65 +73,29 @@ max_pool2d = register_op("max_pool2d", _max_pool, _max_pool_rule)
 # of them from the other two, so the derivatives of each are the other two ops.
 
 
-def _chunks(shape: Shape, window: Window) -> Iterator[slice]:
-    per_image = shape[1] * math.prod(window.size + window.positions(shape))
-    step = max(1, _CHUNK // max(1, per_image))
-    return (slice(start, start + step) for start in range(0, shape[0], step))
-
-
-def _patch_rows(x: Array, window: Window) -> Iterator[tuple[slice, Array]]:
-    """For a few images at a time, a matrix with a row (height, width, channel) per position."""
-    positions = window.positions(x.shape)
-    channels_last = x.shape[1] * window.size[1] >= positions[1]  # whichever gives longer runs
-    view = _view(_padded(x, window, 0, channels_last), window, positions)
-    length = x.shape[1] * math.prod(window.size)
-    for chunk in _chunks(x.shape, window):
-        if channels_last:
-            yield chunk, view[:, :, chunk].transpose(2, 4, 5, 0, 1, 3).reshape(-1, length)
-        else:  # the same matrix, filled column by column
-            yield chunk, view[:, :, chunk].transpose(0, 1, 3, 2, 4, 5).reshape(length, -1).T
-
-
-def _pixel_rows(images: Array) -> Array:
-    return rows(images.transpose(0, 2, 3, 1))
-
-
+@with_shortcut(quick.conv)
 def _conv(x: Array, weight: Array, bias: Array | None = None, *, window: Window) -> Array:
-    (height, width), filters = window.positions(x.shape), len(weight)
-    dtype = np.result_type(x, weight, weight if bias is None else bias)
-    kernel = weight.transpose(2, 3, 1, 0).reshape(-1, filters)
-    biases = None if bias is None else np.tile(bias, width)  # one long run instead of many short
-    output = np.empty((len(x), height, width, filters), dtype)
-    for chunk, patches in _patch_rows(x, window):
-        np.matmul(patches, kernel, out=output[chunk].reshape(-1, filters))
-        if biases is not None:
-            np.add(lines := output[chunk].reshape(-1, biases.size), biases, out=lines)
-    return output.transpose(0, 3, 1, 2)
+    output = np.einsum("ijbcyx,fcij->byxf", window.over(window.pad(x)), weight, optimize=True)
+    return (output if bias is None else output + bias).transpose(0, 3, 1, 2)
 
 
+@with_shortcut(quick.conv_to_weight)
 def _conv_to_weight(x: Array, result: Array, window: Window) -> Array:
-    channels, filters = x.shape[1], result.shape[1]
-    kernel = np.zeros((math.prod(window.size) * channels, filters), np.result_type(x, result))
-    for chunk, patches in _patch_rows(x, window):
-        kernel += patches.T @ _pixel_rows(result[chunk])
-    return kernel.reshape(*window.size, channels, filters).transpose(3, 2, 0, 1).copy()
+    seen = window.over(window.pad(x))
+    return np.einsum("ijbcyx,bfyx->ijcf", seen, result, optimize=True).transpose(3, 2, 0, 1)
 
 
+@with_shortcut(quick.conv_to_input)
 def _conv_to_input(result: Array, weight: Array, window: Window, shape: Shape) -> Array:
-    channels, positions = shape[1], result.shape[2:]
-    channels_last = channels >= _FEW_CHANNELS
-    kernel = weight.transpose(2, 3, 0, 1).copy() if channels_last else weight.transpose(2, 3, 1, 0)
-    images = _empty(shape, np.result_type(result, weight), channels_last)
-    for chunk in _chunks(shape, window):
-        pixels = _pixel_rows(result[chunk])
-        if channels_last:
-            patches = (pixels @ kernel).reshape(*window.size, -1, *positions, channels)
-            patches = patches.transpose(0, 1, 2, 5, 3, 4)
-        else:
-            patches = (rows(kernel) @ pixels.T).reshape(*window.size, channels, -1, *positions)
-            patches = patches.swapaxes(2, 3)
-        images[chunk] = _fold(patches, window, images[chunk].shape)
-    return images
+    before, after = (
+        (window.span(0) - 1 - side[0], window.span(1) - 1 - side[1])
+        for side in (window.before, window.after)
+    )
+    if window.stride == (1, 1) and min(before + after) >= 0:  # a convolution itself, turned round
+        turned = weight.transpose(1, 0, 2, 3)[:, :, ::-1, ::-1]
+        return _conv(result, turned, window=window._replace(before=before, after=after))
+    patches = np.einsum("bfyx,fcij->byxijc", result, weight, optimize=True)
+    return _fold(patches.transpose(3, 4, 0, 5, 1, 2), window=window, shape=shape)
 
 
 conv2d: Op = register_op(

@@ -1,9 +1,13 @@
-"""The native back end: fused loops, compiled by Numba, with BLAS for the large products.
+"""The native back end: a program becomes fused loops, and LLVM makes machine code of those.
 
-expand      rewrites a program in the few operations that loops can do
-plan        gives each value its memory, and gathers the operations into loops
-emit        writes the loops as Python for Numba
-intrinsics  the machine operations that this Python uses, with `elementary` and `products`
-cache       compiles, and keeps the machine code on disk
-engine      hands the tensors' arrays to that code
+The passes, in order
+    lower       rewrites the program in the few operations that loops can do
+    plan        gives each value a buffer (`memory`), and fuses the operations into `loops`
+    schedule    fits each loop to the `machine`: vectors, tiles, and parts for the cores
+    emit        writes each kernel in LLVM's language (`ir`), with `ufuncs` and `elementary`
+Running the result
+    table       compiles the new kernels, and lists their calls
+    runtime     goes through that list, on several cores
+    engine      hands the tensors' arrays over
+`listing` shows the result as Python, and `generator` is the kernel that draws random numbers.
 """

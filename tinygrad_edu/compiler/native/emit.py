@@ -1,245 +1,207 @@
-"""Writes a plan's stages as Python functions for Numba: plain loops with constant bounds."""
+"""The last pass: writes a kernel in LLVM's language."""
 
-import itertools
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
+from .ir import FLOAT64, INT64, Code, DType, Vector, room_for
+from .loops import Formula, Number, Statement, leaves
+from .runtime import Arguments
+from .schedule import Access, Kernel, Local
+from .ufuncs import UFUNCS, identity
 
-from ...core import Shape
-from ..source import block, function_source
-from .memory import Buffer, View
-from .plan import Guard, Loop, NumPyCall, Plan, Product, Stage, Statement
-from .scalar_forms import REDUCERS
-
-_IMPORTS = f"""import math
-from math import inf, nan
-
-import numpy as np
-from numpy import float32, float64, int32, int64, uint8
-
-from {__package__}.elementary import exp, expm1, log, log1p, tanh
-from {__package__}.intrinsics import accumulate, larger, pointer, select, smaller
-from {__package__}.products import matmul, tiled
-"""
-_LONG_SUM = 4096  # float32 sums of more numbers than this are added up in float64
-_WIDE = 8  # a loop shorter than this gains little from vector instructions
+Pointers = dict[Access, str]  # for each view, the address of the element that the loops are at
+Widths = dict[int, int]  # for each axis, how many elements the present turn takes
 
 
-def views_in(stage: Stage) -> Iterator[View]:
-    if type(stage) is Loop:
-        for statement in stage.statements:
-            if is_stored(statement):
-                yield statement.target
-            yield from (x for x in statement.operands if type(x) is View and x.buffer.readers)
-    elif type(stage) is NumPyCall:
-        yield from stage.operands
-    else:
-        yield from (part for part in stage if type(part) is View)  # type: ignore[union-attr]
+def write_kernel(code: Code, arguments: Arguments, kernel: Kernel) -> None:
+    _Writer(code, arguments, kernel).write()
 
 
-def is_stored(statement: Statement) -> bool:
-    """A value that only its own loop uses stays in a register. That is what fusing saves."""
-    buffer = statement.target.buffer
-    return bool(buffer.readers or buffer.name or statement.reduces)
+class _Writer:
+    def __init__(self, code: Code, arguments: Arguments, kernel: Kernel) -> None:
+        self.code, self.arguments, self.kernel = code, arguments, kernel
+        self.sums = [statement for statement in kernel.body if statement.reduces]
+        wide = [a for a, width in enumerate(kernel.widths) if width > 1 and a != kernel.vector]
+        self.rows = wide[0] if wide else None  # the unrolled axis of a product's tile
 
-
-def home(buffer: Buffer) -> str:
-    return buffer.name or f"scratch_{buffer.dtype.name}"
-
-
-def allocate_scratch(plan: Plan) -> dict[np.dtype[Any], int]:
-    """Give each temporary a place, reusing those of dead ones. Returns the sizes needed."""
-    used = [
-        {view.buffer: None for view in views_in(stage) if not view.buffer.name}
-        for stage in plan.stages
-    ]
-    last_use = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}
-    sizes: dict[np.dtype[Any], int] = defaultdict(int)
-    free: dict[Any, list[int]] = defaultdict(list)
-    placed: set[Buffer] = set()
-    for index, buffers in enumerate(used):
-        for buffer in [*filter(lambda buffer: buffer not in placed, buffers)]:
-            placed.add(buffer)
-            if free[buffer.dtype, buffer.size] and buffer.data is None:
-                buffer.start = free[buffer.dtype, buffer.size].pop()
+    def write(self) -> None:
+        kernel, code = self.kernel, self.code
+        accesses = _accesses(kernel.body + kernel.after)
+        start = {access: self.arguments.address(access.argument) for access in accesses}
+        kept = [axis for axis in range(len(kernel.shape)) if axis not in kernel.reduced]
+        for pointers, widths in self._turns(kept, start, {}):
+            lanes = widths.get(kernel.vector, kernel.widths[kernel.vector])
+            whole = room_for(lanes)
+            height = 1 if self.rows is None else widths[self.rows]
+            # The sums of a tile stay in registers, while all of their terms go by.
+            totals = {
+                sum: [self._new_total(sum, whole) for _ in range(height)] for sum in self.sums
+            }
+            in_body = {access: pointers[access] for access in _accesses(kernel.body)}
+            for inner, now in self._turns(kernel.reduced, in_body, widths):
+                loaded: dict[Any, Vector] = {}
+                for row in range(height):
+                    element = _Element(self, self._moved(inner, self.rows, row), now, loaded)
+                    for statement in kernel.body:
+                        if statement.reduces:
+                            element.reduce(statement, totals[statement][row], whole)
+                        else:
+                            element.run(statement)
+            if not self.sums:
                 continue
-            sizes[buffer.dtype] += -sizes[buffer.dtype] % (16 if buffer.size >= 16 else 1)
-            buffer.start = sizes[buffer.dtype]
-            sizes[buffer.dtype] += buffer.size
-        for buffer in buffers:
-            if last_use[buffer] == index and buffer.data is None:
-                free[buffer.dtype, buffer.size].append(buffer.start)
-    return sizes
+            # What follows the sums is written once, as a loop over the rows of the tile.
+            tiles = {sum: self._in_memory(sum, totals[sum], whole) for sum in self.sums}
+            with code.loop(height) as index:
+                element = _Element(self, self._moved(pointers, self.rows, index), widths, {})
+                for sum, (tile, row_bytes) in tiles.items():
+                    total = code.load(code.moved(tile, index, row_bytes), self.dtype_of(sum), whole)
+                    total = total._replace(lanes=lanes)
+                    if kernel.vector in kernel.reduced:
+                        total = _across_lanes(sum.action, total)
+                    element.put(sum.target, total.astype(sum.target.dtype))
+                for statement in kernel.after:
+                    element.run(statement)
+
+    def _turns(
+        self, axes: Sequence[int], pointers: Pointers, widths: Widths
+    ) -> Iterator[tuple[Pointers, Widths]]:
+        """Write nested loops. Whoever iterates writes their body, once for each set of widths."""
+        if not axes:
+            yield pointers, widths
+            return
+        for index, width in self._strips(axes[0]):
+            moved = self._moved(pointers, axes[0], index)
+            yield from self._turns(axes[1:], moved, {**widths, axes[0]: width})
+
+    def _strips(self, axis: int) -> Iterator[tuple[int | str, int]]:
+        """A loop of full turns, and then a narrower turn for what is left."""
+        code, length, width = self.code, self.kernel.shape[axis], self.kernel.widths[axis]
+        if length:
+            left = length % width
+            with code.loop(length - left, width) as index:
+                yield index, width
+            if left:
+                yield length - left, left
+            return
+        rest = code.emit(f"urem i64 {self.arguments.count}, {width}")
+        end = code.emit(f"sub i64 {self.arguments.count}, {rest}")
+        with code.when(f"icmp ne i64 {end}, 0"), code.loop(end, width) as index:
+            yield index, width
+        for tail in self.kernel.tails:
+            with code.when(f"icmp eq i64 {rest}, {tail}"):
+                yield end, tail
+
+    def _moved(self, pointers: Pointers, axis: int | None, index: int | str) -> Pointers:
+        if axis is None:
+            return pointers
+        return {
+            access: self.code.moved(pointer, index, access.strides[axis] * access.dtype.itemsize)
+            for access, pointer in pointers.items()
+        }
+
+    def dtype_of(self, sum: Statement) -> DType:
+        is_long = self.kernel.is_long_sum and sum.action == "add" and sum.target.dtype.kind == "f"
+        return FLOAT64 if is_long else sum.target.dtype
+
+    def _new_total(self, sum: Statement, lanes: int) -> str:
+        dtype = self.dtype_of(sum)
+        variable = self.code.allocate(f"[{lanes * dtype.itemsize} x i8]")
+        self.code.store(variable, self.code.number(identity(sum.action, dtype), dtype, lanes))
+        return variable
+
+    def _in_memory(self, sum: Statement, totals: list[str], lanes: int) -> tuple[str, int]:
+        """An array of the totals, and the bytes from one to the next."""
+        code, size = self.code, lanes * self.dtype_of(sum).itemsize
+        tile = code.allocate(f"[{len(totals) * size} x i8]")
+        for row, total in enumerate(totals):
+            code.store(code.moved(tile, row, size), code.load(total, self.dtype_of(sum), lanes))
+        return tile, size
 
 
-def kernel_source(
-    name: str, stages: list[Stage], arrays: Iterable[str], moving: dict[str, str]
-) -> str:
-    """`name(count, scanning, blas32, blas64, *arrays)` runs the stages `count` times.
+class _Element:
+    """Writes statements about one vector of elements."""
 
-    It returns how many times it got through. The `moving` arrays advance by so much each time.
-    """
-    numbers = itertools.count()
-    starts = [f"{array} = pointer({array}_, 0)" for array in arrays if array not in moving]
-    body = [f"{a} = pointer({a}_, turn * {moving[a]})" for a in arrays if a in moving]
-    body += [line for stage in stages for line in _stage_lines(stage, numbers)]
-    parameters = ["count", "scanning", "blas32", "blas64", *(f"{array}_" for array in arrays)]
-    lines = [*starts, *block("for turn in range(count)", body), "return count"]
-    return function_source(name, parameters, lines)
+    def __init__(
+        self, writer: _Writer, pointers: Pointers, widths: Widths, loaded: dict[Any, Vector]
+    ) -> None:
+        self.writer, self.code, self.pointers = writer, writer.code, pointers
+        self.axis = writer.kernel.vector
+        self.lanes = widths.get(self.axis, 1)
+        self.loaded = loaded  # by address, so the rows of a tile share what they have in common
+        self.known: dict[Access | Local, Vector] = {}
 
-
-def _stage_lines(stage: Stage, numbers: Iterator[int]) -> list[str]:
-    if type(stage) is Loop:
-        return _LoopWriter(stage, numbers).lines()
-    if type(stage) is Guard:
-        return [
-            f"if {_element(stage.condition, ())} {'==' if stage.expected else '!='} 0: return turn"
-        ]
-    assert type(stage) is Product
-    batch = stage.target.shape[:-2]
-
-    def matrix(view: View) -> str:
-        first = View(view.buffer, view.offset, view.shape[:-2], view.strides[:-2])
-        place = _position(first, first.spread_over(batch).strides)
-        return f"({home(view.buffer)}, {place}, {view.strides[-2]}, {view.strides[-1]})"
-
-    matrices = ", ".join(map(matrix, (stage.a, stage.b, stage.target)))
-    if stage.is_small:
-        call = f"{_tiled_name(stage)}({matrices})"
-    else:
-        call = f"matmul(blas{8 * stage.target.dtype.itemsize}, {_sizes(stage)}, {matrices})"
-    return _nested([n for n in batch if n != 1], [call])
-
-
-def header(stages: list[Stage]) -> str:
-    small = [stage for stage in stages if type(stage) is Product and stage.is_small]
-    products = {f"{_tiled_name(stage)} = tiled{_sizes(stage)}\n": None for stage in small}
-    return _IMPORTS + "\n" * bool(products) + "".join(products)
-
-
-def _sizes(product: Product) -> Shape:
-    return *product.a.shape[-2:], product.b.shape[-1]
-
-
-def _tiled_name(product: Product) -> str:
-    return f"product_{'x'.join(map(str, _sizes(product)))}"
-
-
-class _LoopWriter:
-    """Each line goes before the loop at some depth, after it, or into the innermost body."""
-
-    def __init__(self, loop: Loop, numbers: Iterator[int]) -> None:
-        self.numbers = numbers
-        self.sizes, self.axes = _loop_nest(loop.shape, [*dict.fromkeys(views_in(loop))])
-        self.before: list[list[str]] = [[] for _ in range(len(self.sizes) + 1)]
-        self.after: list[list[str]] = [[] for _ in range(len(self.sizes) + 1)]
-        self.registers: dict[View, str] = {}
-        for statement in loop.statements:
-            (self._reduce if statement.reduces else self._compute)(statement)
-
-    def lines(self) -> list[str]:
-        lines = self.before[-1] + self.after[-1]
-        for depth, size in reversed([*enumerate(self.sizes)]):
-            loop = block(f"for i{depth} in range({size})", lines)
-            lines = self.before[depth] + loop + self.after[depth]
-        return lines
-
-    def _compute(self, statement: Statement) -> None:
-        target, form, operands, dtypes, _ = statement
-        formula = form.format(*map(self._load, operands, dtypes), type=dtypes[0].name)
-        self.registers[target] = formula if formula.isidentifier() else self._assign(formula, -1)
-        if is_stored(statement):
-            self.after[-1].append(f"{self._place(target)[0]} = {self.registers[target]}")
-
-    def _reduce(self, statement: Statement) -> None:
-        target, name, [operand], _, _ = statement
-        (combine, start), (element, depth) = REDUCERS[name], self._place(target)
-        is_long = name == "add" and math.prod(self.sizes[depth:]) > _LONG_SUM
-        dtype = np.dtype(float) if is_long and target.dtype.kind == "f" else target.dtype
-        total = term = self._load(operand, dtype)
-        if depth < len(self.sizes):  # the inner loops add up in a register
-            total = self._assign(_literal(start, dtype), depth)
-            self.before[-1].append(f"{total} = {combine.format(total, term)}")
-        if not all(target.strides[axis] for axis in self.axes[:depth]):  # and outer ones in memory
-            whole = View(target.buffer, 0, (target.buffer.size,), (1,))
-            clear = f"{_element(whole, (1,))} = {_literal(start, target.dtype)}"
-            self.before[0] += _nested(whole.shape, [clear])
-            total = combine.format(
-                _converted(_as_stored(element, target), target.dtype, dtype), total
-            )
-        self.after[depth].append(f"{element} = {total}")
-
-    def _place(self, view: View) -> tuple[str, int]:
-        """The element, and the depth of the innermost loop that it depends on."""
-        strides = [view.strides[axis] for axis in self.axes]
-        depth = max((i + 1 for i, stride in enumerate(strides) if stride), default=0)
-        return _element(view, strides), depth
-
-    def _load(self, operand: Any, dtype: Any) -> str:
-        if type(operand) is not View:
-            return _literal(operand, dtype)
-        if operand not in self.registers:
-            element, depth = self._place(operand)
-            self.registers[operand] = self._assign(_as_stored(element, operand), depth)
-        return _converted(self.registers[operand], operand.dtype, dtype)
-
-    def _assign(self, expression: str, depth: int) -> str:
-        name = f"v{next(self.numbers)}"
-        self.before[depth].append(f"{name} = {expression}")
-        return name
-
-
-def _as_stored(element: str, view: View) -> str:
-    return f"({element} != 0)" if view.dtype.kind == "b" else element  # a boolean is a byte
-
-
-def _loop_nest(shape: Shape, views: list[View]) -> tuple[list[int], list[int]]:
-    """The sizes of the nested loops, and for each the axis whose strides it steps by."""
-
-    def jumps(axis: int) -> float:
-        return sum(view.buffer.size * math.log1p(abs(view.strides[axis])) for view in views)
-
-    sizes: list[int] = []
-    axes: list[int] = []
-    for axis in sorted(range(len(shape)), key=jumps, reverse=True):
-        if axes and all(v.strides[axes[-1]] == v.strides[axis] * shape[axis] for v in views):
-            sizes[-1], axes[-1] = sizes[-1] * shape[axis], axis  # two loops that are really one
+    def run(self, statement: Statement) -> None:
+        value = self.value(statement.formula)
+        if statement.action == "check":
+            holds = _across_lanes("logical_and", value).scalar()
+            with self.code.when(f"icmp eq i1 {holds}, false"):
+                self.writer.arguments.fail()
+        elif statement.action == "add_to":
+            self.put(statement.target, self.value(statement.target) + value)
         else:
-            sizes.append(shape[axis])
-            axes.append(axis)
-    if len(sizes) > 1 and sizes[-1] < _WIDE <= sizes[-2] and math.prod(sizes[-2:]) < 2**15:
-        sizes[-2:], axes[-2:] = sizes[:-3:-1], axes[:-3:-1]
-    return sizes, axes
+            self.put(statement.target, value)
+
+    def reduce(self, statement: Statement, variable: str, lanes: int) -> None:
+        formula, action, dtype = (
+            statement.formula,
+            statement.action,
+            self.writer.dtype_of(statement),
+        )
+        total = self.code.load(variable, dtype, lanes)
+        is_product = type(formula) is Formula and (action, formula.name) == ("add", "multiply")
+
+        def widened(x: Vector) -> Vector:
+            """Unused lanes must not count, if the lanes are going to be combined."""
+            if self.axis in self.writer.kernel.reduced:
+                return x.padded(lanes, identity(action, dtype))
+            return x._replace(lanes=lanes)
+
+        if is_product and dtype.kind == "f" and dtype == formula.dtype:
+            a, b = (widened(self.value(factor)) for factor in formula.operands)
+            total = a.times_plus(b, total)
+        else:
+            total = UFUNCS[action].build(total, widened(self.value(formula).astype(dtype)))
+        self.code.store(variable, total)
+
+    def value(self, formula: Any) -> Vector:
+        if type(formula) is Number:
+            read = {"f": float, "b": "True".__eq__}.get(formula.dtype.kind, int)
+            return self.code.number(read(formula.text), formula.dtype, self.lanes)
+        if type(formula) is Formula:
+            operands = [*map(self.value, formula.operands)]
+            if formula.name == "cast":
+                return operands[0].astype(formula.dtype)
+            return UFUNCS[formula.name].build(*operands)
+        if formula in self.known:
+            return self.known[formula]
+        address = self._address(formula)
+        if (key := (address, formula)) not in self.loaded:
+            stride = formula.strides[self.axis]
+            self.loaded[key] = self.code.load(address, formula.dtype, self.lanes, stride)
+        return self.loaded[key]
+
+    def put(self, target: Access | Local, value: Vector) -> None:
+        self.known[target] = value
+        if type(target) is Access:
+            self.code.store(self._address(target), value, target.strides[self.axis])
+
+    def _address(self, access: Access) -> str:
+        address = self.pointers[access]
+        for positions, stride in access.lookups:
+            position = self.code.load(self.pointers[positions], INT64).scalar()
+            address = self.code.moved(address, position, stride * access.dtype.itemsize)
+        return address
 
 
-def _nested(sizes: Iterable[int], lines: list[str]) -> list[str]:
-    for depth, size in reversed([*enumerate(sizes)]):
-        lines = block(f"for i{depth} in range({size})", lines)
-    return lines
+def _accesses(statements: Sequence[Statement]) -> list[Access]:
+    places = [x for s in statements for x in (*leaves(s.formula), s.target) if type(x) is Access]
+    return [*dict.fromkeys(places + [positions for x in places for positions, _ in x.lookups])]
 
 
-def _position(view: View, strides: Iterable[int]) -> str:
-    terms = [f"i{d}" if s == 1 else f"{s} * i{d}" for d, s in enumerate(strides) if s]
-    start = view.buffer.start + view.offset
-    return " + ".join(([str(start)] if start or not terms else []) + terms)
-
-
-def _element(view: View, strides: Iterable[int]) -> str:
-    return f"{home(view.buffer)}[{_position(view, strides)}]"
-
-
-def _converted(name: str, dtype: Any, wanted: Any) -> str:
-    if dtype == wanted:
-        return name
-    return f"({name} != 0)" if wanted.kind == "b" else f"{wanted.name}({name})"
-
-
-def _literal(number: Any, dtype: Any) -> str:
-    with np.errstate(over="ignore"):
-        number = np.array(number).astype(dtype)[()]
-    is_exact = dtype.kind != "f" or dtype.type(float(str(number))) == number
-    text = str(number if is_exact else float(number))
-    return text if dtype.char in "d?" else f"{dtype.name}({text})"
+def _across_lanes(reduction: str, x: Vector) -> Vector:
+    """Combine the two halves of a vector, until one lane is left."""
+    while x.lanes > 1:
+        half, beyond = 1 << (x.lanes - 1).bit_length() - 1, identity(reduction, x.dtype)
+        halves = (x.shuffled([*range(start, start + half)], beyond) for start in (0, half))
+        x = UFUNCS[reduction].build(*halves)
+    return x

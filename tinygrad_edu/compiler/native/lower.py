@@ -1,0 +1,272 @@
+"""The first pass: rewrites a program in the few operations that loops can do.
+
+These are views, ufuncs, reductions and the three below. A product of matrices, a convolution and
+an `einsum` all become a broadcast multiplication and a sum, which no loop ever stores in between.
+"""
+
+import operator
+import string
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ... import randomness
+from ...ops.indexing import scatter_add
+from ...ops.windows import add_into_view
+from .. import program as primitives
+from ..optimise import with_own_outputs
+from ..program import Call, Program, Value, constant, in_range, rewritten, viewed, without_repeats
+from ..recorder import Recorder
+from ..symbols import Symbol, value_for
+from .ir import BOOL, INT64
+from .memory import Shape
+
+LARGE_PRODUCT = (
+    2**28
+)  # multiplications. From here on BLAS is quicker, since it plans for the cache.
+
+
+def gather(x: Value, *indices: Value) -> None:
+    """`x[*indices]`."""
+
+
+def scatter(fill: float, places: Sequence["Place"], *operands: Value) -> None:
+    """An array of `fill`, with pieces added in. Each piece is followed by its index arrays."""
+
+
+def draw(key: Value) -> None:
+    """`randomness.uniform_for`."""
+
+
+class Place(NamedTuple):
+    """Where a piece goes: into `view(array)[*indices]`, with this many index arrays."""
+
+    view: Callable[[Any], Any]
+    indices: int = 0
+
+
+class _Slicing(NamedTuple):
+    """A view that, unlike a lambda, equals another that does the same."""
+
+    slices: tuple[slice, ...]
+
+    def __call__(self, x: Any) -> Any:
+        return x[self.slices]
+
+
+def lowered(program: Program) -> Program:
+    return with_own_outputs(without_repeats(rewritten(program, _lowered)))
+
+
+def _lowered(step: Value) -> Value:
+    if not step.size or not all(x.size for x in step.operands):
+        return step  # NumPy knows what an empty array gives
+    function, args, kwargs = step.function, step.args, {}
+    if type(function) is Call:
+        args, kwargs = function.arguments(step.args)
+        function = function.function
+        if hasattr(function, "definition"):
+            return _traced(function.definition, step)
+        if getattr(function, "__name__", "") == "__call__":  # of a ufunc
+            function = getattr(function, "__self__", None)
+    rule = _RULES.get(function) if isinstance(function, Hashable) else None
+    return (rule and rule(step, *args, **kwargs)) or step
+
+
+def _traced(definition: Callable[..., Any], step: Value) -> Value:
+    """Record the plain NumPy code that an op's shortcut stands for."""
+    recorder = Recorder()
+    arrays = [np.zeros(x.shape, x.dtype) if x.data is None else x.data for x in step.args]
+    symbols = [Symbol(recorder, *pair) for pair in zip(step.args, arrays, strict=True)]
+    args, kwargs = step.function.arguments(symbols)
+    result = value_for(definition(*args, **kwargs))
+    new: dict[Value, Value] = {}
+    for inner in recorder.program.steps:
+        new[inner] = _lowered(inner.with_operands(new))
+    return _cast(new.get(result, result), step.dtype)
+
+
+# Sums of products
+
+
+def _contraction(step: Value, a: Value, b: Value, labels: Sequence[Sequence[Any]]) -> Value | None:
+    """`einsum` for the labels of `a`'s axes, of `b`'s and of the result's."""
+    if step.dtype.kind != "f" or any(len({*own}) != len(own) for own in labels):
+        return None
+    left, right, wanted = labels
+    kept = sorted(wanted, key=lambda label: (label not in left, label not in right))
+    order = [*kept, *(label for label in dict.fromkeys([*left, *right]) if label not in wanted)]
+
+    def spread(x: Value, own: Sequence[Any]) -> Value:
+        x = _transposed(_cast(x, step.dtype), [own.index(label) for label in order if label in own])
+        sizes = iter(x.shape)
+        return _reshaped(x, tuple(next(sizes) if label in own else 1 for label in order))
+
+    a, b = spread(a, left), spread(b, right)
+    terms = Value(np.multiply, (a, b), np.broadcast_shapes(a.shape, b.shape), step.dtype)
+    return _transposed(_sum(terms, len(kept), step.dtype), [*map(kept.index, wanted)])
+
+
+def _matmul(step: Value, a: Value, b: Value, **options: Any) -> Value | None:
+    if options or step.size * a.shape[-1] >= LARGE_PRODUCT * np.prod(b.shape[:-2]):
+        return None
+    rows, columns = ["row"] * (len(a.shape) > 1), ["column"] * (len(b.shape) > 1)
+    labels = [*rows, "inner"], ["inner", *columns], rows + columns
+    return _contraction(step, a, b, [*map(_with_batch, labels, (a, b, step))])
+
+
+def _vecdot(step: Value, a: Value, b: Value, **options: Any) -> Value | None:
+    labels = map(_with_batch, (["inner"], ["inner"], []), (a, b, step))
+    return None if options else _contraction(step, a, b, [*labels])
+
+
+def _vdot(step: Value, a: Any, b: Any) -> Value | None:
+    if type(step.function) is Call:
+        return None
+    labels = range(len(a.shape))
+    return _contraction(step, a, _reshaped(b, a.shape), [labels, labels, []])
+
+
+def _einsum(step: Value, subscripts: Any, *operands: Any, **options: Any) -> Value | None:
+    is_plain = type(subscripts) is str and "->" in subscripts and options.keys() <= {"optimize"}
+    if not is_plain or [*map(type, operands)] != [Value, Value]:
+        return None
+    labels = []
+    for text, x in zip(subscripts.replace("->", ",").split(","), (*operands, step), strict=True):
+        before, _, after = (
+            [c for c in t if c in string.ascii_letters] for t in text.partition("...")
+        )
+        labels.append([*before, *range(len(before) + len(after) - len(x.shape), 0), *after])
+    return _contraction(step, operands[0], operands[1], labels)
+
+
+def _with_batch(labels: list[str], x: Value) -> list[Any]:
+    """Leading axes are labelled by numbers that count from the end, as broadcasting does."""
+    return [*range(len(labels) - len(x.shape), 0), *labels]
+
+
+# Indexing
+
+
+def _index(index: Any, shape: Shape) -> tuple[Callable[[Any], Any], list[Value], list[int]] | None:
+    """`x[index]` as `view(x)[*indices].transpose(axes)`. None for masks and other rare indices."""
+    parts = [*index] if type(index) is tuple else [index]
+    parts = [constant(np.array(p)) if isinstance(p, list | np.integer) else p for p in parts]
+    arrays = [part for part in parts if type(part) is Value]
+    is_basic = [
+        p is None or p is ... or type(p) is slice or (type(p) is int and not arrays) for p in parts
+    ]
+    chosen = [i for i, basic in enumerate(is_basic) if not basic]
+    if any(type(parts[i]) not in (int, Value) for i in chosen) or any(
+        x.dtype.kind not in "iu" for x in arrays
+    ):
+        return None
+    basic = [part if is_basic[i] else slice(None) for i, part in enumerate(parts)]
+    basic += [] if ... in basic else [...]
+    sliced = np.broadcast_to(0, shape)[*basic].shape
+    axes = [i if i < basic.index(...) else i - len(basic) for i in chosen]
+    indices = []
+    for i, axis in zip(chosen, axes, strict=True):
+        x = _cast(parts[i] if type(parts[i]) is Value else constant(np.array(parts[i])), INT64)
+        indices.append(Value(in_range, (x, sliced[axis]), x.shape, INT64))
+    # The indices' axes take the place of those that they index, if those are neighbours.
+    count = len(np.broadcast_shapes(*(x.shape for x in indices)))
+    are_neighbours = chosen and chosen[-1] - chosen[0] == len(chosen) - 1
+    place = axes[0] % len(sliced) if are_neighbours else 0
+    others = range(count, count + len(sliced) - len(axes))
+    order = [*others[:place], *range(count), *others[place:]]
+    return lambda x: np.moveaxis(x[*basic], axes, range(len(axes))), indices, order
+
+
+def _getitem(step: Value, x: Value, index: Any) -> Value | None:
+    if (found := _index(index, x.shape)) is None:
+        return None
+    view, indices, order = found
+    x = Value(viewed, (x, view), view(np.broadcast_to(0, x.shape)).shape, x.dtype)
+    shape = tuple(step.shape[axis] for axis in np.argsort(order))
+    return _transposed(Value(gather, (x, *indices), shape, step.dtype), order)
+
+
+def _scatter_add(step: Value, *pieces: Value, indices: Sequence[Any], shape: Shape) -> Value | None:
+    places, operands = [], []
+    for piece, index in zip(pieces, indices, strict=True):
+        if (found := _index(index, step.shape)) is None or len(piece.shape) != len(found[2]):
+            return None
+        view, arrays, order = found
+        places.append(Place(view, len(arrays)))
+        operands += [_transposed(piece, np.argsort(order).tolist()), *arrays]
+    return _scattered(step, 0, places, operands)
+
+
+def _concatenate(step: Value, axis: int, *parts: Value) -> Value:
+    ends = np.cumsum([0, *(part.shape[axis] for part in parts)]).tolist()
+    slices = [(slice(None),) * axis + (part,) for part in map(slice, ends, ends[1:])]
+    return _scattered(step, 0, [Place(_Slicing(index)) for index in slices], parts)
+
+
+def _pad(step: Value, x: Value, widths: Any = None, *mode: Any, **options: Any) -> Value | None:
+    fill = options.pop("constant_values", 0)
+    is_fixed = len(step.args) == 1 and type(fill) in (int, float) and x.shape
+    if mode or options or not is_fixed or type(widths) is dict:
+        return None
+    before = np.broadcast_to(widths, (len(x.shape), 2))[:, 0].tolist()
+    inside = tuple(slice(start, start + n) for start, n in zip(before, x.shape, strict=True))
+    return _scattered(step, fill, [Place(_Slicing(inside))], [x])
+
+
+def _scattered(step: Value, fill: float, places: list[Place], operands: Sequence[Value]) -> Value:
+    return Value(scatter, (fill, places, *operands), step.shape, step.dtype)
+
+
+def _windows(step: Value, x: Value, *args: Any, **options: Any) -> Value | None:
+    def view(array: Any) -> Any:
+        return sliding_window_view(array, *args, **options)
+
+    return Value(viewed, (x, view), step.shape, step.dtype) if len(step.args) == 1 else None
+
+
+# Small steps that the rules above are made of
+
+
+def _sum(x: Value, kept: int, dtype: Any) -> Value:
+    """The sum over all but the first `kept` axes."""
+    axes, shape = tuple(range(kept, len(x.shape))), x.shape[:kept]
+    if x.size == np.prod(shape):
+        return _reshaped(_cast(x, dtype), shape)
+    return Value(primitives.reduce, (x, np.add, axes, False), shape, dtype)
+
+
+def _reshaped(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else Value(primitives.reshape, (x, shape), shape, x.dtype)
+
+
+def _transposed(x: Value, axes: list[int]) -> Value:
+    if axes == sorted(axes):
+        return x
+    return Value(primitives.transpose, (x, (*axes,)), tuple(x.shape[a] for a in axes), x.dtype)
+
+
+def _cast(x: Value, dtype: Any) -> Value:
+    return x if x.dtype == dtype else Value(primitives.cast, (x, dtype), x.shape, dtype, x.order)
+
+
+_RULES: dict[Any, Callable[..., Value | None]] = {
+    np.matmul: _matmul,
+    np.vecdot: _vecdot,
+    np.vdot: _vdot,
+    np.einsum: _einsum,
+    np.count_nonzero: lambda step, x, *args, **options: (
+        None if type(step.function) is Call else _sum(_cast(x, BOOL), 0, step.dtype)
+    ),
+    operator.getitem: _getitem,
+    scatter_add.forward: _scatter_add,
+    primitives.concatenate: _concatenate,
+    np.pad: _pad,
+    sliding_window_view: _windows,
+    add_into_view: lambda step, x, view, shape: _scattered(step, 0, [Place(view)], [x]),
+    randomness.uniform_for: lambda step, key, **options: Value(
+        draw, (key,), step.shape, step.dtype
+    ),
+}
