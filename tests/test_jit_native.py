@@ -1,4 +1,5 @@
 """Native code against eager code: on other machines, with other cores, and with bad indices."""
+# ruff: noqa: B023
 
 import os
 import subprocess
@@ -144,7 +145,11 @@ def test_indexing_stays_native(use):
     use(MACHINES["host"])
     agree(
         lambda x, i, j: [with_gradients(lambda x, f=f: f(x, i, j))(x) for f in INDEXING],
-        lambda rng: [rng.normal(size=(5, 6, 19)), rng.integers(-4, 4, (3, 4)), rng.integers(5, size=4).astype(np.uint8)],
+        lambda rng: [
+            rng.normal(size=(5, 6, 19)),
+            rng.integers(-4, 4, (3, 4)),
+            rng.integers(5, size=4).astype(np.uint8),
+        ],
     )
 
 
@@ -303,7 +308,9 @@ def test_long_float32_sums_keep_their_digits(backend, axis):
         np.testing.assert_allclose(found[-1], exact, rtol=1e-5)
 
 
-@pytest.mark.parametrize(("rows", "inner", "columns"), [(3, 9001, 20), (40, 700, 33), (300, 70, 256), (660, 650, 640)])
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns"), [(3, 9001, 20), (40, 700, 33), (300, 70, 256), (660, 650, 640)]
+)
 def test_products_that_are_cut_packed_or_left_to_blas(rows, inner, columns):
     agree(
         with_gradients(lambda x, w: tg.tanh(x @ w.T / 99)),

@@ -60,14 +60,22 @@ class Native:
                 is_ours = f"type({kept}) is OuterProduct and type({kept}.factors[0].base) is Block"
                 factors = ", ".join(f"aligned({factor.shape}, {dtype})" for factor in (view, row))
                 fits = f"{kept}.factors[0].dtype == {dtype}"
-                before += block(f"if not ({is_ours} and {fits})", [f"{kept} = OuterProduct({factors})"])
+                before += block(
+                    f"if not ({is_ours} and {fits})", [f"{kept} = OuterProduct({factors})"]
+                )
                 before.append(f"{array}, _{row.buffer.name} = {kept}.factors")
                 after.append(store(grad, kept))
             elif slot.field != "row":
                 # An array is overwritten only if native code made it and nobody else has it.
-                new = f"aligned_copy({read(slot)})" if is_read else f"aligned({view.shape}, {dtype})"
+                new = (
+                    f"aligned_copy({read(slot)})" if is_read else f"aligned({view.shape}, {dtype})"
+                )
                 is_ours = f"type({array}) is ndarray and type({array}.base) is Block"
-                fits = "" if is_read else f" and {array}.dtype is {dtype} and {array}.shape == {view.shape}"
+                fits = (
+                    ""
+                    if is_read
+                    else f" and {array}.dtype is {dtype} and {array}.shape == {view.shape}"
+                )
                 before.append(f"{array} = {is_unshared(slot)} and {held(slot)}")
                 before += block(f"if not ({is_ours}{fits})", [f"{array} = {new}"])
                 after += overwritten(slot, array).splitlines()

@@ -76,10 +76,15 @@ class Task(NamedTuple):
 class Schedule:
     def __init__(self, stages: Sequence[Stage], machine: Machine) -> None:
         loops = [stage for stage in stages if type(stage) is Loop]
-        is_small = sum(math.prod(x.shape) * (1 if x.is_product else x.cost) for x in loops) < _WORTH_THREADS
+        is_small = (
+            sum(math.prod(x.shape) * (1 if x.is_product else x.cost) for x in loops)
+            < _WORTH_THREADS
+        )
         self.machine = machine._replace(threads=1) if is_small else machine
         # How many products have a factor at each place. One copy of it would serve them all.
-        self._uses = Counter(x[:2] for p in loops if p.is_product for x in p.body[0].formula.operands)
+        self._uses = Counter(
+            x[:2] for p in loops if p.is_product for x in p.body[0].formula.operands
+        )
         self.tasks: list[Task | NumPyCall] = []
         self.work = 0  # roughly, in instructions
         self._packed: dict[Any, View] = {}
@@ -259,7 +264,8 @@ def _cost(loop: Loop, axis: int, lanes: int, uses: Counter[Any]) -> float:
     outer = {x for s in loop.after for x in (*leaves(s.formula), s.target)}
     outer |= {s.target for s in loop.body if s.reduces}
     visits = [
-        _extent(x) / max(1, uses[x[:2]]) if x in factors else size / terms if x in outer else size for x in scattered
+        _extent(x) / max(1, uses[x[:2]]) if x in factors else size / terms if x in outer else size
+        for x in scattered
     ]
     return cost + 3 * sum(visits) / size
 
