@@ -58,8 +58,7 @@ class Interface:
         self.names.objects.update(MISS=MISS, gradient_of=gradient_of, OuterProduct=OuterProduct)
         self.names.objects.update(tensor=result_tensor, rebuilt=rebuilt, Node=Node)
         self.names.objects.update(replace_value=replace_value, references=sys.getrefcount)
-        self.arguments, self.flags = list(trace.arguments), trace.flags
-        self.labels = trace.labels
+        self.arguments, self.flags = list(trace.arguments.places), trace.flags
         self.form = trace.form
 
     def ending(self, results: Sequence[str]) -> list[str]:

@@ -202,12 +202,14 @@ def rewritten(program: Program, rewrite: Callable[[Value], Value]) -> Program:
     # A guard, or a call that may raise an error, matters even if nothing uses its result.
     checks = [step for step in steps if step.function in CHECKS or type(step.function) is Call]
     needed = ancestors([*writes.values(), *results, *checks])
+    shared = {id(guards): guards for guards in program.kept_until.values()}
+    new_guards = {key: [new[step] for step in guards] for key, guards in shared.items()}
     return Program(
         {slot: value for slot, value in program.inputs.items() if value in needed},
         [step for step in steps if step in needed],
         writes,
         results,
-        {slot: [new[step] for step in guards] for slot, guards in program.kept_until.items()},
+        {slot: new_guards[id(guards)] for slot, guards in program.kept_until.items()},
     )
 
 

@@ -21,7 +21,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -64,7 +64,7 @@ class Opaque:
 class Reach:
     def __init__(self, picky: set[type], tripwires: Tripwires) -> None:
         self.snapshot = Snapshot()
-        self.tensors: list[Tensor] = []
+        self.tensors: dict[Tensor, Path] = {}
         self.codes: dict[types.CodeType, None] = {}  # the user's code, in order
         self.generators: list[tuple[Path, Any, Any]] = []  # with the state that each began in
         self.iterators: list[Path] = []
@@ -92,6 +92,12 @@ class Reach:
         finally:
             self._is_walking = False
 
+    def add_dtypes(self, but: Container[Tensor]) -> None:
+        """A function may ask for the dtype of a tensor that is no input of its program."""
+        for tensor, path in self.tensors.items():
+            if tensor not in but:
+                self.snapshot.add_value(functools.partial(getattr, tensor, "dtype"), path)
+
     def _is_new(self, key: Any, thing: Any = None) -> bool:
         is_new = key not in self._seen
         self._seen[key] = thing  # kept alive, so that no other object gets its id
@@ -107,7 +113,7 @@ class Reach:
     def _visit(self, thing: Any, path: Path) -> None:
         kind = type(thing)  # `isinstance` would run the user's code, and trip our own wires
         if issubclass(kind, Tensor):
-            self.tensors.append(thing)
+            self.tensors[thing] = path
             self.add(kind, path)
         elif issubclass(kind, type):
             self._visit_class(thing, path)

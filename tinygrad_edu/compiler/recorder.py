@@ -1,6 +1,7 @@
 """Writes down the NumPy calls that a function makes on `Symbol`s."""
 
 from collections.abc import Callable
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,18 @@ from .program import Program, Value, constant, guard
 class Recorder:
     def __init__(self) -> None:
         self.program = Program()
-        self.open = True
+        self._thread: int | None = get_ident()
         self.operands: list[Array] | None = None  # of the op whose forward is running
         self.refused: TraceError | None = None
         self.before_guard: Callable[[Value], None] = lambda step: None
+
+    @property
+    def open(self) -> bool:
+        """To another thread, which may be looking at the weights, a symbol is just its array."""
+        return self._thread == get_ident()
+
+    def close(self) -> None:
+        self._thread = None
 
     @property
     def in_op(self) -> bool:

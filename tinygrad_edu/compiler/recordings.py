@@ -71,19 +71,27 @@ class Recordings:
         self, similar: list[Variant], earlier: list[Variant], args: Any, kwargs: Any
     ) -> Any:
         """`similar` had arguments like these, and `earlier` also left the state as it is now."""
-        watch = Watch(self._picky)
-        trace = Trace(self.function, args, kwargs, watch)
+        watch, trace = Watch(self._picky), Trace(self.function)
         try:
+            try:
+                trace.run(self.function, args, kwargs, watch)
+            except Exception as error:  # the function's own errors leave what it had done so far
+                trace.undo() if isinstance(error, TraceError) else trace.close()
+                raise
+            trace.close()
             if problem := trace.recorder.refused or (watch.side_effect if earlier else None):
                 if self.must_compile:
+                    trace.undo()
                     raise problem
                 self._is_refused = True  # the call itself was right
             variant = Variant(trace, watch, self.backend)
-            result = variant.interface.result(trace.arrays, trace.given)
-        except BaseException:  # also Ctrl-C, which so finds the tensors as they were
+            result = variant.interface.result(trace.arrays, trace.arguments.given)
+        except KeyboardInterrupt:  # a call happens whole or not at all
+            watch.stop()
             trace.undo()
             raise
-        trace.release()
+        finally:
+            trace.release()
         variant.number = self.recorded = self.recorded + 1
         if not self._is_refused:
             self._file(variant, watch, similar, earlier)
@@ -135,7 +143,11 @@ class Recordings:
                 f"it can reach `{changes[0]}`, which keeps changing. Keep that in a Tensor and "
                 "update it in place, or move it out of the function's reach"
             )
-        elif known and not similar and (argument := known[0].changed_argument(args, kwargs)):
+        elif (
+            known
+            and not similar
+            and (argument := known[0].arguments.first_difference(args, kwargs))
+        ):
             self._cause = (
                 f"the argument `{argument}` keeps changing, and each new shape, Python number or "
                 "object needs a recording of its own. Pass arrays or Tensors of a few shapes"

@@ -28,12 +28,19 @@ _KEEP_ARRAYS = (
 class Symbol(DuckArray):
     """Once its recorder has closed, a symbol that somebody kept is just its array."""
 
-    __slots__ = ("array", "recorder", "shared", "value")
+    __slots__ = ("array", "is_number", "recorder", "shared", "value")
     __array_priority__ = 1000
 
     def __init__(self, recorder: Recorder, value: Value, array: Array, shared: bool = False):
         self.recorder, self.value, self.array = recorder, value, array
         self.shared = shared  # with a view or a caller, who would miss a change in place
+        self.is_number = False
+
+    def as_number(self) -> Symbol:
+        """The same value as a Python number, which takes the dtype of the array that it meets."""
+        number = Symbol(self.recorder, self.value, self.array)
+        number.is_number = True
+        return number
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -220,14 +227,14 @@ class Symbol(DuckArray):
         def plain(self: Symbol, other: Any) -> Any:
             if other is None or isinstance(other, Variable | str):
                 return NotImplemented
-            return apply(ufunc, self, _operand(other))
+            return _operate(ufunc, self, _operand(other))
 
         def in_place(self: Symbol, other: Any) -> Any:
             new = plain(self, other)
             is_scalar = isinstance(self.array, np.generic)
             return new if is_scalar or new is NotImplemented else self._become(new)
 
-        return plain, lambda self, other: apply(ufunc, _operand(other), self), in_place
+        return plain, lambda self, other: _operate(ufunc, _operand(other), self), in_place
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
@@ -247,13 +254,13 @@ class Symbol(DuckArray):
     __gt__, __ge__ = _operators(np.greater)[0], _operators(np.greater_equal)[0]
 
     def __neg__(self) -> Array:
-        return apply(np.negative, self)
+        return _operate(np.negative, self)
 
     def __pos__(self) -> Array:
         return self.copy()
 
     def __abs__(self) -> Array:
-        return apply(np.absolute, self)
+        return _operate(np.absolute, self)
 
     def __invert__(self) -> Array:
         return apply(np.invert, self)
@@ -272,6 +279,8 @@ def value_for(data: Any) -> Value:
 
 def apply(primitive: Any, *args: Any) -> Array:
     """Run a function that the compiler understands, and record it."""
+    if any(type(arg) is Symbol and arg.is_number for arg in args):
+        args = _with_numbers_cast(args)
     result = primitive(*map(concrete, args))
     symbols = [arg for arg in args if type(arg) is Symbol and arg.recorder.open]
     if not symbols:
@@ -284,6 +293,26 @@ def apply(primitive: Any, *args: Any) -> Array:
     result = np.asarray(result)[()] if type(result) in PYTHON_NUMBERS else result
     recorder = symbols[0].recorder
     return Symbol(recorder, recorder.record(primitive, values, result), result, is_view)
+
+
+def _operate(ufunc: Any, *args: Any) -> Any:
+    """Apply an operator. On Python numbers alone, that gives another."""
+    result: Any = apply(ufunc, *args)
+    return result.as_number() if type(result) is Symbol and all(map(_is_number, args)) else result
+
+
+def _is_number(data: Any) -> bool:
+    return data.is_number if type(data) is Symbol else type(data) in PYTHON_NUMBERS
+
+
+def _with_numbers_cast(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    arrays = [x for x in args if isinstance(x, Symbol | np.ndarray | np.generic)]
+    dtypes = [x.dtype for x in arrays if not _is_number(x)]
+    if not dtypes or (dtype := np.result_type(*dtypes)).kind != "f":
+        return args
+    return tuple(
+        x.astype(dtype, copy=False) if type(x) is Symbol and x.is_number else x for x in args
+    )
 
 
 def call(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

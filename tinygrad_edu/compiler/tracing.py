@@ -2,8 +2,6 @@
 
 import contextlib
 import copy
-import inspect
-import re
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,13 +16,13 @@ from ..trees import leaves, rebuilt
 from ..writes.borrowing import Borrower, leaf_like
 from ..writes.pending import latest
 from ..writes.updates import replace_value
-from ..writes.views import base_of, is_plain_leaf, view_in
-from .errors import TraceError, refusal
+from ..writes.views import is_plain_leaf, view_in
+from .arguments import Arguments, has_dtype
+from .errors import refusal
 from .float_errors import float_settings, raises_float_errors
 from .program import Slot, Value, constant
 from .recorder import Recorder
 from .results import Held, Result, behind_border
-from .snapshot import same, unchanged
 from .source import Namespace
 from .symbols import Symbol, call, concrete, value_for
 from .watch import Watch
@@ -35,131 +33,53 @@ class Before(NamedTuple):
 
     holder: str
     node: Node
+    grad: Any
+    grad_age: int
     grad_symbol: Symbol | None
 
 
 class Trace(Borrower):
     """One call of a function: what it returned, its program, and when that program applies."""
 
-    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, watch: Watch) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         self.names = Namespace(ndarray=np.ndarray)
         self.recorder = Recorder()
         self.program = self.recorder.program
         self.recorder.before_guard = self._note_kept_gradients
-        self.conditions = [f"mode.recording is {thread.mode.recording}"]
-        settings, raises = self.names.name(float_settings), self.names.name(raises_float_errors)
-        self.conditions.append(
-            f"({settings}() is {self.names.name(float_settings())} or not {raises}())"
-        )
+        self.arguments = Arguments(function, self.names, self._lift)
+        self.conditions = _conditions_on_modes(self.names)  # besides those on the arguments
         self.tensor_conditions: list[str] = []
-        self.arguments: dict[str, str] = {}  # the holders a0, a1... and where each is in the call
-        self.objects: list[tuple[Any, str]] = [
-            (function, "self"),
-            (Tensor, "Tensor"),
-        ]  # what else it was given
         self.flags: list[str] = []  # what it changes besides arrays, as statements
         self.is_steady = True  # whether it leaves its tensors as it needs to find them
         self.labels: dict[str, str] = {}
         self.outside: dict[Any, Before] = {}
-        self.given: list[Any] = []  # what those holders hold, this time
-        self._parameters = _parameters_of(function)
-        self._containers: list[tuple[Any, tuple[Any, ...]]] = []
         self._guards: list[Value] = []
+        self._keeping: list[Variable[Any]] = []  # the tensors that still have their old gradient
         self._inside: list[weakref.ref[Variable[Any]]] = []
         self._holder: str | None = None  # of the argument that is being borrowed
-        self._held = contextlib.ExitStack()
-        keeps_changes = True
-        try:
-            with using(observer=self):
-                args, kwargs = self._lifted(args, "args"), self._lifted(kwargs, "kwargs")
-                with watch.watching(self.objects):
-                    returned = function(*args, **kwargs)
-                self._note_results(returned)
-                self._note_changes()
-        except (TraceError, KeyboardInterrupt):
-            keeps_changes = False
-            raise
-        finally:
-            self._close(keeps_changes)
+        self._has_random_lock = False
 
-    def parameter_at(self, place: str) -> str:
-        """The user's own name for a place such as `args[0]` or `kwargs['x']`."""
-        for position, name in enumerate(self._parameters):
-            place = place.replace(f"args[{position}]", name) if place[0] == "a" else place
-        return re.sub(r"^kwargs\['(\w+)'\]", r"\1", place)
+    def run(self, function: Callable[..., Any], args: Any, kwargs: Any, watch: Watch) -> None:
+        """Call the function. Whatever happens, `close` or `undo` has to follow."""
+        with using(observer=self):
+            args, kwargs = self.arguments.lifted(args, kwargs)
+            roots = [(function, "self"), (Tensor, "Tensor"), *self.arguments.objects]
+            with watch.watching(roots):
+                returned = function(*args, **kwargs)
+            self._note_results(returned)
+            self._note_changes()
 
     # The way in
 
-    def _lifted(self, data: Any, place: str) -> Any:
-        """`data` with symbols for its arrays. Everything else has to stay the same."""
-        name, kind = self.names.name, type(data)
-        self.objects.append((kind, kind.__name__))
-        if isinstance(data, Variable) and data in self.outside:
-            self.conditions.append(f"{place} is {self.outside[data].holder}")
-            return data
+    def _lift(self, data: Any, holder: str) -> Any:
         if isinstance(data, Variable):
-            owner = _owner_of_data(data)  # `w.data` writes to `w`
-            if owner is not None:
-                place = f"{name(_owner_of_data)}({place})"
-                self.conditions.append(f"{place} is not None")
-                return self._lifted(owner, place).data
-        is_array = kind in (np.ndarray, np.memmap) or isinstance(data, np.generic)
-        if isinstance(data, Variable) or (
-            is_array and data.dtype.kind in "fiub" and data.dtype.isnative
-        ):
-            return self._lifted_array(data, place)
-        if place not in ("args", "kwargs"):
-            self.conditions.append(f"type({place}) is {name(kind)}")
-        if kind is dict:
-            keys = f"tuple({place})", name(tuple(data))
-            if all(type(key) is str for key in data):
-                self.conditions.append(" == ".join(keys) if data else f"not {place}")
-            else:
-                self.conditions.append(f"{name(same)}({', '.join(keys)})")
-                self.objects.append((tuple(data), self.parameter_at(place)))
-            lifted = {
-                key: self._lifted(item, f"{place}[{repr(key) if type(key) is str else name(key)}]")
-                for key, item in data.items()
-            }
-            return self._lent(lifted)
-        if isinstance(data, tuple) or (kind is list and not _is_number_list(data)):
-            self.conditions.append(f"len({place}) == {len(data)}")
-            items = [self._lifted(item, f"{place}[{i}]") for i, item in enumerate(data)]
-            lifted = data._make(items) if hasattr(data, "_make") else kind(items)
-            return self._lent(lifted) if kind is list else lifted
-        if kind is list:
-            self.conditions.append(f"repr({place}) == {name(repr(data))}")
-            return self._lent(copy.deepcopy(data))
-        if hasattr(kind, "__array__"):
-            self.conditions.append(f"{name(unchanged(data))}({place})")
-            return data
-        self.conditions.append(f"({place} is {name(data)} or {name(same)}({place}, {name(data)}))")
-        self.objects.append((data, self.parameter_at(place)))
-        return data
-
-    def _lent(self, container: Any) -> Any:
-        """The function gets a copy of a list or a dict, so the caller would miss a change to it."""
-        self._containers.append((container, _contents(container)))
-        return container
-
-    def _lifted_array(self, data: Any, place: str) -> Any:
-        holder, name = f"a{len(self.arguments)}", self.names.name
-        self.conditions.append(f"type({holder} := {place}) is {name(type(data))}")
-        lifted: Any
-        if isinstance(data, Variable):
-            self.conditions += [f"{holder} is not {b.holder}" for b in self.outside.values()]
             self._holder = holder
             self.read(data)
-            lifted, array = data, holder
-        else:
-            lifted, array = self._input(Slot(holder), np.asarray(data)[()]), holder
-            lifted.shared = True
-        self.conditions.append(f"{array}.shape == {lifted.shape}")
-        self.conditions += [] if lifted is data else [f"{array}.dtype == {name(data.dtype)}"]
-        self.arguments[holder] = place
-        self.given.append(data)
-        return lifted
+            return data
+        symbol = self._input(Slot(holder), np.asarray(data)[()])
+        symbol.shared = True
+        return symbol
 
     def _input(self, slot: Slot, array: Array) -> Symbol:
         self.program.inputs[slot] = Value(None, (), array.shape, array.dtype)
@@ -167,8 +87,9 @@ class Trace(Borrower):
 
     def read(self, tensor: Variable[Any]) -> None:
         if tensor.serial < self.first_serial:
-            if tensor is randomness.key and tensor not in self.loans:
-                self._held.enter_context(randomness.lock)  # other threads must not meet a symbol
+            if tensor is randomness.key and not self._has_random_lock:
+                self._has_random_lock = True
+                randomness.lock.acquire()  # other threads must not draw from a symbol
             super().read(tensor)
         else:
             self._inside.append(weakref.ref(tensor))
@@ -182,12 +103,11 @@ class Trace(Borrower):
         value = concrete(node.value)
         grad = None if notes.grad is None else concrete(noted_gradient(notes))
         symbol = None if grad is None else self._input(Slot(holder, "_grad"), grad)
-        self.outside[tensor] = Before(holder, node, symbol)
+        self.outside[tensor] = Before(holder, node, notes.grad, notes.grad_age, symbol)
         self.labels |= {holder: str(notes.name)} if notes.name else {}
-        self.program.kept_until[Slot(holder, "_grad")] = (
-            [*self._guards] if symbol is not None else []
-        )
-        self.tensor_conditions += _conditions_on(node, value, holder, name)
+        self.program.kept_until[Slot(holder, "_grad")] = [] if symbol is None else self._guards
+        self._keeping += [] if symbol is None else [tensor]
+        self.tensor_conditions += _conditions_on(node, value, holder, self.names)
         if tensor is randomness.current_key():
             self.conditions.append(f"{name(randomness.current_key)}() is {holder}")
         value = self._input(Slot(holder, "_value"), value)
@@ -215,9 +135,16 @@ class Trace(Borrower):
             return call(op.name, op.forward, values, options)
 
     def _note_kept_gradients(self, guard: Value) -> None:
-        for tensor, before in self.outside.items():
-            if _gradient_in(latest(tensor)) is before.grad_symbol is not None:
-                self.program.kept_until[Slot(before.holder, "_grad")].append(guard)
+        """Until it loses its old gradient, a tensor's `kept_until` is the list of all guards."""
+        keeping, so_far = [], None
+        for tensor in self._keeping:
+            before = self.outside[tensor]
+            if _gradient_in(latest(tensor)) is before.grad_symbol:
+                keeping.append(tensor)
+            else:
+                so_far = so_far or [*self._guards]
+                self.program.kept_until[Slot(before.holder, "_grad")] = so_far
+        self._keeping = keeping
         self._guards.append(guard)
 
     # The way out
@@ -251,12 +178,7 @@ class Trace(Borrower):
         self.form = rebuilt(returned, map(marked, leaves(returned)))
 
     def _note_changes(self) -> None:
-        for container, contents in self._containers:
-            if not same(_contents(container), contents):
-                raise refusal(
-                    f"the function changes a {type(container).__name__} that it was given",
-                    "Return what is new instead, and store it outside the function.",
-                )
+        self.arguments.refuse_changes()
         for tensor, before in [*self.outside.items()]:
             holder, node, was = before.holder, tensor.node, before.node
             grad = _gradient_in(node)
@@ -283,7 +205,7 @@ class Trace(Borrower):
             if grad is None and before.grad_symbol is not None:
                 self.flags.append(f"{holder}.node.notes.grad = None")
             for field, old_flag, flag in (
-                ("node.notes.grad_age", was.notes.grad_age, node.notes.grad_age),
+                ("node.notes.grad_age", before.grad_age, node.notes.grad_age),
                 ("requires_grad", was.requires_grad, node.requires_grad),
             ):
                 if flag != old_flag:
@@ -303,7 +225,7 @@ class Trace(Borrower):
                 "the function writes to a view that was taken outside it",
                 "Pass or capture the whole tensor, and take the view inside the function.",
             )
-        if before.holder in self.arguments:
+        if before.holder in self.arguments.places:
             self.conditions.append(f"{self.names.name(is_plain_leaf)}({before.holder})")
 
     def _note_changed_gradient_tensors(self) -> None:
@@ -319,26 +241,17 @@ class Trace(Borrower):
                     "the function changes a tensor that is also the .grad of another one",
                     "Reach it by one name only: write w.grad inside the function.",
                 )
-            if before.holder in self.arguments:
+            if before.holder in self.arguments.places:
                 self.conditions += [
                     f"{before.holder} is not {w}.node.notes.grad" for w in owners.values()
                 ]
 
-    def _close(self, keeps_changes: bool) -> None:
+    def close(self) -> None:
         """Give the tensors back, with what the function did to them in real arrays."""
-        self.recorder.open = False
-        thread.mode.observer = None  # Ctrl-C may have cut `using` short
-        for alive in self._inside:
-            if (tensor := alive()) is not None and not _is_stale(tensor):
-                node = tensor.node
-                node.value, node.notes.grad = concrete(node.value), concrete(node.notes.grad)
-        self._inside.clear()
+        self._stop()
         ends = {tensor: tensor.node for tensor in self.outside}
-        self._gradients = {
-            b.node.notes: (b.node.notes.grad, b.node.notes.grad_age) for b in self.outside.values()
-        }
         self.give_back()
-        for tensor, node in ends.items() if keeps_changes else ():
+        for tensor, node in ends.items():
             before, grad = self.outside[tensor], _gradient_in(node)
             notes = before.node.notes
             if concrete(node.value) is not concrete(before.node.value):
@@ -348,44 +261,61 @@ class Trace(Borrower):
             if grad is not before.grad_symbol:
                 notes.grad = concrete(grad)
             notes.grad_age = node.notes.grad_age
-        self._held.close()
 
     def undo(self) -> None:
-        """Give the tensors back what they held before the call."""
+        """Give the tensors back as they were before the call, also after `close`."""
+        self._stop()
         self.give_back()
-        for notes, (grad, age) in self._gradients.items():
-            notes.grad, notes.grad_age = grad, age
+        for before in self.outside.values():
+            before.node.notes.grad, before.node.notes.grad_age = before.grad, before.grad_age
+
+    def _stop(self) -> None:
+        self.recorder.close()
+        thread.mode.observer = None  # Ctrl-C may have cut `using` short
+        for alive in self._inside:
+            if (tensor := alive()) is not None and not _is_stale(tensor):
+                node = tensor.node
+                node.value, node.notes.grad = concrete(node.value), concrete(node.notes.grad)
+        self._inside.clear()
 
     def release(self) -> None:
         """Let go of this call's arrays, which the program does not need."""
-        self.outside, self.given, self.arrays, self._containers = {}, [], [], []
-        self.loans, self._gradients = {}, {}
+        self.outside, self.arrays, self.loans, self._keeping = {}, [], {}, []
+        self.arguments.release()
+        if self._has_random_lock:
+            self._has_random_lock = False
+            with contextlib.suppress(RuntimeError):  # Ctrl-C came before we had it
+                randomness.lock.release()
 
 
-def _parameters_of(function: Callable[..., Any]) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # some functions written in C have none
-        return []
-    return [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
+def _conditions_on_modes(names: Namespace) -> list[str]:
+    settings, raises = names.name(float_settings), names.name(raises_float_errors)
+    return [
+        f"{'not ' * (not thread.mode.recording)}mode.recording",
+        f"({settings}() is {names.name(float_settings())} or not {raises}())",
+    ]
 
 
-def _conditions_on(node: Node, value: Array, holder: str, name: Any) -> list[str]:
+def _conditions_on(node: Node, value: Array, holder: str, names: Namespace) -> list[str]:
     """All that the engine looks at in a tensor, besides the numbers. These run in every call."""
-    conditions = [f"{'not ' * (not node.requires_grad)}(node := {holder}.node).requires_grad"]
+    is_argument = holder.startswith("a")
+    source = f"{holder}._source"  # which is quicker than `.node`
+    found = f"{source} if type({source}) is {names.name(Node, 'Node')} else {holder}.node"
+    it = f"{holder}_node" if is_argument else "node"
+    first = it if is_argument else f"(node := {found})"
+    conditions = [f"{'not ' * (not node.requires_grad)}{first}.requires_grad"]
     if isinstance(value, np.generic):
-        conditions.append(f"type(node.value) is {name(type(value))}")
+        conditions.append(f"type({it}.value) is {names.name(type(value))}")
     else:
-        dtype = name(value.dtype, value.dtype.type.__name__)
-        conditions.append(f"((dtype := node.value.dtype) is {dtype} or dtype == {dtype})")
-        if not node.requires_grad and not holder.startswith("a"):  # such as step counts
-            conditions.append(f"node.value.size == {value.size}")
+        conditions.append(has_dtype(f"{it}.value", value.dtype, names))
+        if not (node.requires_grad or is_argument):  # such as step counts
+            conditions.append(f"{it}.value.size == {value.size}")
     if node.notes.grad_age == FRESH:
-        conditions.append(f"node.notes.grad is {'not ' * (node.notes.grad is not None)}None")
+        conditions.append(f"{it}.notes.grad is {'not ' * (node.notes.grad is not None)}None")
     if node.notes.grad is not None:
-        conditions.append(f"node.notes.grad_age == {node.notes.grad_age}")
-    if node.requires_grad and (node.op or holder.startswith("a")):
-        conditions.append(f"node.op is {'not ' * (node.op is not None)}None")
+        conditions.append(f"{it}.notes.grad_age == {node.notes.grad_age}")
+    if node.requires_grad and (node.op or is_argument):
+        conditions.append(f"{it}.op is {'not ' * (node.op is not None)}None")
     return conditions
 
 
@@ -397,23 +327,6 @@ def _gradient_in(node: Node) -> Any:
     return _array_in(node.notes.grad)
 
 
-def _owner_of_data(tensor: Any) -> Variable[Any] | None:
-    """The tensor `w`, if this one is `w.data` and up to date."""
-    view = view_in(tensor)
-    is_data = view and not view.op and not view.outer and not view.is_stale()
-    return base_of(tensor) if is_data else None
-
-
 def _is_stale(tensor: Variable[Any]) -> bool:
     view = view_in(tensor)
     return view is not None and view.is_stale()
-
-
-def _is_number_list(data: list[Any]) -> bool:
-    return bool(data) and any(leaf is data for leaf in leaves(data))
-
-
-def _contents(container: Any) -> tuple[Any, ...]:
-    if isinstance(container, dict):
-        return tuple(container.items())
-    return (repr(container),) if _is_number_list(container) else tuple(container)

@@ -1,7 +1,7 @@
 """Tripwires, which report what a function uses while it is recorded. They change no result."""
 
-import contextlib
 import functools
+import gc
 import sys
 from collections.abc import Callable
 from sys import _getframe
@@ -27,13 +27,25 @@ INPUT_AND_OUTPUT = [
 ]  # fmt: skip
 
 
-class Tripwires(contextlib.ExitStack):
-    """They report what this thread does, until the `with` block ends and takes them away."""
+class Tripwires:
+    """They report what this thread does, until `remove` takes them away."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self._thread = get_ident()
-        self.callback(setattr, self, "_thread", None)
+        self._thread: int | None = get_ident()
+        self._undo: list[Callable[[], object]] = []
+
+    def remove(self) -> None:
+        """If Ctrl-C cuts this short, it can be called again."""
+        self._thread = None
+        while self._undo:
+            self._undo[-1]()
+            self._undo.pop()
+
+    def pause_garbage_collector(self) -> None:
+        """A collection would run other people's code in the middle of the function."""
+        if gc.isenabled():
+            self._undo.append(gc.enable)
+            gc.disable()
 
     def on_call(self, entry: str, report: Callable[[FrameType], None]) -> None:
         """Report the caller of a library's function."""
@@ -94,7 +106,7 @@ class Tripwires(contextlib.ExitStack):
                 note(name)
                 super().__setattr__(name, value)
 
-        self.callback(object.__setattr__, module, "__class__", kind)
+        self._undo.append(lambda: object.__setattr__(module, "__class__", kind))
         object.__setattr__(module, "__class__", Reporting)
 
     def _replace(self, owner: Any, name: str, new: Any) -> None:
@@ -107,7 +119,7 @@ class Tripwires(contextlib.ExitStack):
                     owner, name, old
                 )
 
-        self.callback(restore)
+        self._undo.append(restore)
         base.__setattr__(owner, name, new)
 
 

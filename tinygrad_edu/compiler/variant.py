@@ -3,12 +3,10 @@
 import contextlib
 import functools
 import math
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .. import randomness
-from ..core import thread
 from ..extras import import_extra
 from ..trees import leaves
 from .interface import Interface
@@ -30,39 +28,36 @@ class Variant:
     def __init__(self, trace: Trace, watch: Watch, backend: str) -> None:
         self.interface, self.program = Interface(trace), optimised(trace.program)
         snapshot = watch.reach.snapshot
+        watch.reach.add_dtypes(but=trace.outside)
         if not watch.obstacle and snapshot.cost > _cost_worth_checking(self.program):
             watch.cannot_watch(snapshot.costliest(), TOO_LARGE)
         self.obstacle, self.pickiness = watch.obstacle, watch.pickiness
         snapshot = Snapshot() if self.obstacle else snapshot  # let go of the copies
         self.state_holds, self.changes = snapshot.quick_test(), snapshot.changes
         self.number = self.tries = self.rest = 0  # see `Recordings`
-        self.labels = {
-            holder: name
-            for holder, place in trace.arguments.items()
-            if (name := trace.parameter_at(place)).isidentifier()
-        } | trace.labels
-        self._parameter_at = trace.parameter_at
-        self.conditions = [*trace.conditions, *self._identities(trace, watch.reach.tensors)]
-        self.tensor_conditions, self.places = trace.tensor_conditions, [*trace.arguments.values()]
+        self.arguments, places = trace.arguments, trace.arguments.places
+        named = {holder: self.arguments.name_of(place) for holder, place in places.items()}
+        self.labels = {h: name for h, name in named.items() if name.isidentifier()} | trace.labels
+        identities = self._identities(trace, watch.reach.tensors)
+        self.conditions = [*self.arguments.conditions, *trace.conditions, *identities]
+        self.tensor_conditions = trace.tensor_conditions
         returns_outside_tensor = any(isinstance(leaf, Held) for leaf in leaves(trace.form))
         self.can_repeat = trace.is_steady and not returns_outside_tensor
-        changes_arguments = any(slot.holder in trace.arguments for slot in self.program.writes)
+        changes_arguments = any(slot.holder in places for slot in self.program.writes)
         self.can_scan = self.can_repeat and not changes_arguments
         self.engine: Any = Replay(self.program, self.interface)
         self.draws_at_random = randomness.key in trace.outside
         self._may_stay_with_numpy = backend == "auto"
         self.calls_until_native = _calls_worth_compiling(self.program, backend)
 
-    def _identities(self, trace: Trace, tensors: list[Any]) -> list[str]:
+    def _identities(self, trace: Trace, tensors: Iterable[Any]) -> list[str]:
         """A tensor that is both an argument and captured must not become two, nor two one."""
-        given = {id(t): b.holder for t, b in trace.outside.items() if b.holder in trace.arguments}
-        captured = {id(tensor): tensor for tensor in tensors}
-        taken = trace.names.name({*map(id, trace.outside)} - given.keys() | captured.keys())
+        name, places = trace.names.name, trace.arguments.places
+        given = {t: before.holder for t, before in trace.outside.items() if before.holder in places}
+        captured = {*tensors, *(trace.outside.keys() - given.keys())}
         return [
-            f"{holder} is {trace.names.name(captured[key])}"
-            if key in captured
-            else f"id({holder}) not in {taken}"
-            for key, holder in given.items()
+            f"{holder} is {name(t)}" if t in captured else f"{holder} not in {name(captured)}"
+            for t, holder in given.items()
         ]
 
     @functools.cached_property
@@ -80,16 +75,6 @@ class Variant:
         """As `match`, but whatever the Python state and the tensors' gradients are."""
         return self._matcher(self.conditions)
 
-    def changed_argument(self, args: Any, kwargs: Any) -> str | None:
-        """The name of an argument that is not like the recorded one."""
-        place, variables = None, {"args": args, "kwargs": kwargs, "mode": thread.mode}
-        for condition in self.conditions:
-            found = re.search(r"\b(kw)?args(\[[^]]*\])+", condition)  # the next ones may say "a0"
-            place = found[0] if found else place
-            if not eval(condition, self.interface.names.objects, variables):
-                return place and self._parameter_at(place)
-        return None
-
     def _matcher(self, conditions: list[str]) -> Matcher:
         found = f"return {tuple_source(self.interface.arguments)}"
         lines = block("try", block(f"if {' and '.join(conditions)}", [found]))
@@ -102,7 +87,9 @@ class Variant:
 
     def arguments_in(self, args: Any) -> Any:
         """What `match` would return, for stacks of arguments."""
-        return self.interface.names.evaluate(tuple_source(self.places), args=args)
+        return self.interface.names.evaluate(
+            tuple_source(self.arguments.places.values()), args=args
+        )
 
     def native(self) -> Any:
         import_extra("llvmlite.binding", "fast")

@@ -3,7 +3,6 @@
 import contextlib
 import dis
 import functools
-import gc
 import random
 import re
 import sys
@@ -27,27 +26,35 @@ class Watch:
         self.obstacle: str | None = None  # why this function has to run in Python, and what helps
         self.side_effect: TraceError | None = None  # which is allowed in a first call only
         self._chance: Line | None = None
+        self._tripwires = Tripwires()
 
     @contextlib.contextmanager
     def watching(self, roots: list[tuple[Any, str]]) -> Iterator[None]:
-        while True:
-            with Tripwires() as tripwires:
-                self.pickiness, self.reach = len(self.picky), Reach(self.picky, tripwires)
-                for thing, name in roots:
-                    self.reach.add(thing, Path(None, name))
-                self.reach.walk()
-                if not be_picky_about(self._troubles(), self.picky):
-                    for entry in (*CLOCKS, *ENTROPY, *INPUT_AND_OUTPUT):
-                        tripwires.on_call(entry, functools.partial(self._note_call, entry))
-                    for entry in ("numpy:errstate.__exit__", "numpy:seterr"):
-                        tripwires.on_call(entry, self._note_float_settings)
-                    if gc.isenabled():  # a collection would run other people's code
-                        tripwires.callback(gc.enable)
-                        gc.disable()
-                    shared = _shared_random_states()
-                    yield
-                    break
+        try:
+            self._walk(roots)
+            while be_picky_about(self._troubles(), self.picky):
+                self._walk(roots)
+            for entry in (*CLOCKS, *ENTROPY, *INPUT_AND_OUTPUT):
+                self._tripwires.on_call(entry, functools.partial(self._note_call, entry))
+            for entry in ("numpy:errstate.__exit__", "numpy:seterr"):
+                self._tripwires.on_call(entry, self._note_float_settings)
+            shared = _shared_random_states()
+            yield
+        finally:
+            self.stop()
         self._judge(drew_from_shared=shared != _shared_random_states()[: len(shared)])
+
+    def _walk(self, roots: list[tuple[Any, str]]) -> None:
+        self.stop()
+        self._tripwires = Tripwires()
+        self._tripwires.pause_garbage_collector()
+        self.pickiness, self.reach = len(self.picky), Reach(self.picky, self._tripwires)
+        for thing, name in roots:
+            self.reach.add(thing, Path(None, name))
+        self.reach.walk()
+
+    def stop(self) -> None:
+        self._tripwires.remove()
 
     def _troubles(self) -> list[Path]:
         return [*self.reach.iterators, *(path for path, _ in self.reach.unwatchable)]

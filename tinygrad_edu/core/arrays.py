@@ -22,6 +22,10 @@ class DuckArray:
 
     __slots__ = ()
 
+    def as_number(self) -> Any:
+        """What takes the place of `float(self)`."""
+        raise NotImplementedError
+
 
 def own_copy(array: Array) -> Array:
     """A copy that nobody else can write to. A 0-d array becomes a NumPy scalar, which is faster."""

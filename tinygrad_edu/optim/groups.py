@@ -57,7 +57,7 @@ class ParamGroup(Mapping[str, Any]):
 
 def as_number(value: Array) -> Array:
     """A Python number, which is quick and never turns float32 into float64."""
-    return value if isinstance(value, DuckArray) else float(value)
+    return value.as_number() if isinstance(value, DuckArray) else float(value)
 
 
 def checked(name: str, setting: Any) -> Any:
