@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import ops
 from ..core import PYTHON_NUMBERS, Array, DuckArray, Shape, Variable, read_only, value_of
-from ..guards.numpy_names import WRITERS
+from ..guards.numpy_names import WRITERS, op_for
 from . import program
-from .errors import is_our_own
+from .errors import is_our_own, refusal
 from .program import VIEWS, Call, Operand, Value, constant, substituted
 from .recorder import Recorder
 
@@ -23,6 +23,7 @@ _KEEP_ARRAYS = (
     "Keep it in NumPy functions and tg ops. To index a plain array by it, wrap that array in a "
     "Tensor; to look at it, return it."
 )
+_COMPUTE_ANEW = "Compute a new array instead: write a = a + b, not a += b."
 
 
 class Symbol(DuckArray):
@@ -80,6 +81,11 @@ class Symbol(DuckArray):
             self.recorder.refuse(f"{how} reads a value that changes from call to call", fix)
         return read_only(self.array)
 
+    def _stop(self, problem: str, fix: str) -> NoReturn:
+        """Refuse something after which the function could only go on with wrong values."""
+        self.recorder.refuse(problem, fix)
+        raise refusal(problem, fix)
+
     def __bool__(self) -> bool:
         taken = bool(self.array)
         return self.recorder.branch(self.value, taken) if self.varies else taken
@@ -88,6 +94,17 @@ class Symbol(DuckArray):
         number = operator.index(self.array)
         bool(self == number)  # a guard: the recording holds for this number only
         return number
+
+    def __hash__(self) -> int:
+        hash(self.array)  # only a scalar has one
+        return hash(self.__index__() if self.dtype.kind in "iu" else self._read("hash()"))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        round(self.array, 0)  # only a scalar can
+        return round(self._read("round()")) if digits is None else np.round(self, digits)
+
+    def __complex__(self) -> complex:
+        return complex(self._read("complex()"))
 
     def __int__(self) -> int:
         return int(self._read("int()"))
@@ -104,6 +121,12 @@ class Symbol(DuckArray):
     def __format__(self, spec: str) -> str:
         return format(self._read("printing"), spec)
 
+    def __str__(self) -> str:
+        return str(self._read("printing"))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._read("pickling").__reduce_ex__(protocol)
+
     def __repr__(self) -> str:
         return repr(self._read("printing"))
 
@@ -115,8 +138,8 @@ class Symbol(DuckArray):
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         if any(isinstance(arg, Variable) for arg in args):
             return NotImplemented
-        if (out := kwargs.pop("out", None)) is not None or method == "at":
-            return self._written_to(out, getattr(ufunc, method), args, kwargs)
+        if "out" in kwargs or method == "at":
+            return self._written_to(getattr(ufunc, method), args, kwargs)
         if method == "__call__" and not kwargs and ufunc.nout == 1:
             if ufunc.signature is None or ufunc is np.matmul:
                 return apply(ufunc, *map(_operand, args))
@@ -132,12 +155,17 @@ class Symbol(DuckArray):
             return NotImplemented
         if function is np.may_share_memory:  # whether one is a view of the other
             return function(*map(concrete, args))
-        if function in _ABOUT_THE_SHAPE and not any(isinstance(a, Symbol) for a in args[1:]):
-            answer = function(*map(concrete, args), **kwargs)
+        others = (*args[1:], *kwargs.values())
+        if function in _ABOUT_THE_SHAPE and args and not any(type(a) is Symbol for a in others):
+            answer = function(concrete(args[0]), *args[1:], **kwargs)
             is_array = isinstance(answer, np.ndarray) and self.recorder.open
             return Symbol(self.recorder, constant(answer), answer) if is_array else answer
         if function in WRITERS or kwargs.get("out") is not None:
-            return self._written_to(kwargs.pop("out", None), function, args, kwargs)
+            return self._written_to(function, args, kwargs)
+        if function in (np.reshape, np.ravel):
+            self._check_order(kwargs.get("order", args[-1] if args else "C"))
+        if args and isinstance(args[0], Sequence) and type(args[0]) not in (tuple, str):
+            args = [*args[0]], *args[1:]  # such as a deque of arrays
         if function in _SPELLED_OUT and kwargs.keys() <= {"axis", "keepdims", "ddof"}:
             spelled, most_arguments = _SPELLED_OUT[function]
             if len(args) <= most_arguments:
@@ -146,30 +174,64 @@ class Symbol(DuckArray):
 
     def __getattr__(self, name: str) -> Any:
         """A method such as `x.sum(0)` is the NumPy function of that name."""
-        if name in _METHODS:
-            return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
         if name.startswith("_") or not hasattr(self.array, name):
             raise AttributeError(f"{type(self.array).__name__!r} object has no attribute {name!r}")
-        return getattr(self._read(f".{name}", _KEEP_ARRAYS), name)
+        if name in _METHODS:
+            return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
+        if name in ("sort", "partition", "fill", "put"):
+            method = getattr(np.ndarray, name)
+            return lambda *args, **kwargs: self._written_to(method, (self, *args), kwargs)
+        if callable(getattr(self.array, name)):
+            method = getattr(type(self.array), name)
+            return lambda *args, **kwargs: call(name, method, (self, *args), kwargs)
+        if name in ("real", "imag"):
+            return getattr(np, name)(self)
+        if name not in ("itemsize", "nbytes") and self.recorder.open:
+            self._stop(
+                f".{name} looks at an array's memory, which a replay arranges anew", _KEEP_ARRAYS
+            )
+        return getattr(self.array, name)
 
-    def astype(self, dtype: Any, order: str = "K", copy: bool = True) -> Array:
-        return (
-            self if dtype == self.dtype and not copy else apply(program.cast, self, np.dtype(dtype))
-        )
+    def _check_order(self, order: Any) -> None:
+        if self.recorder.open and self.ndim > 1 and type(order) is str and order in "AKak":
+            self._stop(
+                f"order={order!r} follows an array's memory, which a replay arranges anew",
+                'Say which order you mean: "C" or "F".',
+            )
+
+    def astype(self, dtype: Any, *args: Any, **options: Any) -> Array:
+        result = self.array.astype(dtype, *args, **options)
+        is_same = result is self.array and self.ndim
+        return self if is_same else apply(program.cast, self, result.dtype)
 
     def copy(self, order: str = "C") -> Array:
         return apply(program.copy, self)
 
-    def reshape(self, *shape: Any) -> Array:
-        shape = self.array.reshape(*substituted(shape, Symbol, operator.index)).shape
-        return apply(program.reshape, self, shape)
+    def __copy__(self, memo: Any = None) -> Array:
+        return self.copy()
 
-    def flatten(self) -> Array:
-        return self.reshape(-1).copy()
+    __deepcopy__ = __copy__
+
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
+        self._check_order(order)
+        shape = self.array.reshape(*substituted(shape, Symbol, operator.index), order=order).shape
+        if order in "Ff":
+            return self.T.reshape(shape[::-1], copy=copy).T
+        return apply(program.reshape, self.copy() if copy else self, shape)
+
+    def flatten(self, order: str = "C") -> Array:
+        return self.reshape(-1, order=order if self.ndim > 1 else "C", copy=True)
 
     def transpose(self, *axes: Any) -> Array:
-        order = (axes[0] if len(axes) == 1 else axes) or range(self.ndim)[::-1]
+        given = axes[0] if len(axes) == 1 else axes or None
+        order = range(self.ndim)[::-1] if given is None else given
         return apply(program.transpose, self, normalize_axis_tuple(order, self.ndim))
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Array:
+        return np.clip(self, min, max, **options, **({} if out is None else {"out": out}))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
 
     @property
     def T(self) -> Array:
@@ -190,14 +252,13 @@ class Symbol(DuckArray):
     # Changes in place. The program never has any: the symbol stands for a new value instead.
 
     def __setitem__(self, index: Any, data: Array) -> None:
-        self._become(call("setitem", _with_item, (self, index, data), {}))
+        self._written_to(operator.setitem, (self, index, data), {})
 
     def _become(self, new: Array) -> Symbol:
         is_operand = any(self is x for x in self.recorder.operands or ())
         if self.recorder.open and (self.shared or is_operand):
-            self.recorder.refuse(
-                "this changes an array in place that an argument or a view shares",
-                "Compute a new array instead: write a = a + b, not a += b.",
+            self._stop(
+                "this changes an array in place that an argument or a view shares", _COMPUTE_ANEW
             )
         if new.shape != self.shape or not np.can_cast(new.dtype, self.dtype, "same_kind"):
             raise ValueError(f"{new.shape} {new.dtype} does not fit in {self.shape} {self.dtype}")
@@ -208,15 +269,29 @@ class Symbol(DuckArray):
         )
         return self
 
-    def _written_to(self, out: Any, function: Any, args: Any, kwargs: Any) -> Any:
-        target = out[0] if type(out) is tuple else out
-        if isinstance(target, Symbol):
-            return target._become(function(*args, **kwargs))
-        fix = "Compute a new array instead: write a = a + b, not a += b."
-        args, kwargs = substituted(
-            (args, kwargs), Symbol, lambda s: np.array(s._read("writing into an array", fix))
-        )
-        return function(*args, **kwargs, **({} if out is None else {"out": out}))
+    def _written_to(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """A call that changes its `out`, or else its first argument. It is made on a copy."""
+        out = kwargs.pop("out", None)
+        targets = args[:1] if out is None else out if type(out) is tuple else (out,)
+        if len(targets) != 1 or type(target := targets[0]) is not Symbol:
+            args, kwargs, out = substituted((args, kwargs, out), Symbol, Symbol._to_write_from)
+            return function(*args, **kwargs, **({} if out is None else {"out": out}))
+        if out is None:
+            target._become(call(function.__name__, changed_by, (function, *args), kwargs))
+            return None
+        if function.__name__ == "__call__" and not kwargs:  # a plain ufunc, which can fuse
+            new = function(*args)
+            if new.shape == target.shape:
+                return target._become(new)
+        name = getattr(function, "__self__", function).__name__
+        return target._become(call(name, _filled_by, (function, target, *args), kwargs))
+
+    def _to_write_from(self) -> Array:
+        if self.recorder.open:
+            self._stop(
+                "this writes into an array that the recording does not follow", _COMPUTE_ANEW
+            )
+        return self.array
 
     # Operators
 
@@ -253,6 +328,12 @@ class Symbol(DuckArray):
     __lt__, __le__ = _operators(np.less)[0], _operators(np.less_equal)[0]
     __gt__, __ge__ = _operators(np.greater)[0], _operators(np.greater_equal)[0]
 
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
     def __neg__(self) -> Array:
         return _operate(np.negative, self)
 
@@ -274,6 +355,11 @@ def value_for(data: Any) -> Value:
     """An array that is not a symbol is the same in every call, as far as a recording can tell."""
     if type(data) is Symbol and data.recorder.open:
         return data.value
+    if isinstance(data, np.ndarray) and type(data) not in (Symbol, np.ndarray, np.memmap):
+        raise refusal(
+            f"a {type(data).__name__} has arithmetic of its own, which a replay would not follow",
+            "Use a plain array, such as .filled(value) of a masked one.",
+        )
     return constant(np.array(concrete(data))[()])
 
 
@@ -324,23 +410,34 @@ def call(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, A
         return Operand(len(arrays) - 1)
 
     template = substituted((tuple(args), kwargs), Symbol | np.ndarray, marked)
-    args, kwargs = substituted((tuple(args), kwargs), Symbol, lambda s: read_only(s.array))
     symbols = [array for array in arrays if type(array) is Symbol and array.recorder.open]
-    if not symbols:
+
+    def run(prepare: Callable[[Array], Array]) -> Any:
+        args, kwargs = substituted(
+            template, Operand, lambda mark: prepare(concrete(arrays[mark[0]]))
+        )
         return function(*args, **kwargs)
+
+    if not symbols:
+        return run(lambda array: array)
     recorder, values = symbols[0].recorder, tuple(map(value_for, arrays))
     try:
-        result = function(*args, **kwargs)
-    except Exception:  # the refusal only counts if the function goes on
-        recorder.refuse(
-            f"the function catches an error from {name}, which other values might not raise",
-            "Test for the cause with an `if`, or catch the error outside the compiled function.",
-        )
-        raise
+        result = run(read_only)
+    except Exception:
+        try:
+            run(lambda array: array.copy())
+        except Exception:  # the refusal only counts if the function goes on
+            recorder.refuse(
+                f"the function catches an error from {name}, which depends on the values",
+                "Test for the cause with an `if`, or catch the error outside the compiled function.",
+            )
+            raise
+        symbols[0]._stop(f"{name} changes an array in place", _COMPUTE_ANEW)
 
     def recorded(item: Any, part: int | None) -> Any:
         if type(item) not in PYTHON_NUMBERS and not isinstance(item, np.ndarray | np.generic):
-            symbols[0]._read(name, _KEEP_ARRAYS)
+            for symbol in symbols:
+                symbol._read(name, _KEEP_ARRAYS)
             return item
         array = np.asarray(item)[()]
         viewed = [symbol for symbol in symbols if np.may_share_memory(symbol.array, array)]
@@ -357,7 +454,7 @@ def call(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, A
 
 
 def _operand(data: Any) -> Array:
-    return data if type(data) in PYTHON_NUMBERS or type(data) is Symbol else np.asarray(data)
+    return data if type(data) in PYTHON_NUMBERS or type(data) is Symbol else np.asanyarray(data)
 
 
 def _fixed_bounds(part: Any) -> Any:
@@ -367,15 +464,19 @@ def _fixed_bounds(part: Any) -> Any:
     return int(part) if isinstance(part, np.integer) else part
 
 
-def _with_item(array: Array, index: Any, data: Array) -> Array:
-    array = np.array(array)
-    array[index] = data
+def changed_by(function: Any, array: Array, /, *args: Any, **kwargs: Any) -> Array:
+    function(array := np.array(array), *args, **kwargs)
     return array
+
+
+def _filled_by(function: Any, out: Array, /, *args: Any, **kwargs: Any) -> Array:
+    function(*args, **kwargs, out=(out := np.array(out)))
+    return out
 
 
 def _concatenate(arrays: Any, axis: int | None = 0) -> Array:
     parts = [ops.ravel(part) if axis is None else value_of(part) for part in arrays]
-    return apply(program.concatenate, (axis or 0) % max(parts[0].ndim, 1), *parts)
+    return apply(program.concatenate, normalize_axis_index(axis or 0, parts[0].ndim), *parts)
 
 
 def _stack(arrays: Any, axis: int = 0) -> Array:
@@ -400,23 +501,23 @@ def _broadcast_to(x: Array, shape: Any) -> Array:
 _ABOUT_THE_SHAPE = {np.shape, np.ndim, np.size, np.iscomplexobj, np.result_type}
 _ABOUT_THE_SHAPE |= {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
 _METHODS = {
-    "all", "any", "argmax", "argmin", "argsort", "clip", "cumprod", "cumsum", "diagonal", "dot",
+    "all", "any", "argmax", "argmin", "argsort", "cumprod", "cumsum", "diagonal", "dot",
     "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum",
     "swapaxes", "take", "trace", "var",
 }  # fmt: skip
 
-_SAME_AS_OUR_OPS = (
-    "all", "any", "dot", "expand_dims", "flip", "max", "mean", "min", "outer", "prod", "reshape",
-    "squeeze", "std", "sum", "transpose", "var",
-)  # fmt: skip
+# NumPy functions whose op gives NumPy's own result, and how many positional arguments it takes.
+_SAME_AS_OUR_OPS = {
+    np.clip: 3, np.dot: 2, np.expand_dims: 2, np.flip: 2, np.max: 2, np.mean: 2, np.min: 2,
+    np.moveaxis: 3, np.outer: 2, np.prod: 2, np.ravel: 2, np.reshape: 3, np.squeeze: 2, np.std: 2,
+    np.sum: 2, np.swapaxes: 3, np.transpose: 2, np.var: 2,
+}  # fmt: skip
 
-# NumPy functions that come down to primitives, and how many positional arguments each may have.
-_SPELLED_OUT: dict[Any, tuple[Callable[..., Any], int]] = {
-    **{getattr(np, name): (getattr(ops, name), 2) for name in _SAME_AS_OUR_OPS},
-    np.ravel: (ops.ravel, 1),
-    np.swapaxes: (ops.swapaxes, 3),
-    np.moveaxis: (ops.moveaxis, 3),
-    np.clip: (ops.clip, 3),
+# The NumPy functions that come down to primitives. Any other is called as it is.
+_SPELLED_OUT: dict[Any, tuple[Any, int]] = {
+    **{function: (op_for(function), most) for function, most in _SAME_AS_OUR_OPS.items()},
+    np.all: (ops.all, 2),
+    np.any: (ops.any, 2),
     np.copy: (lambda x: x.copy(), 1),
     np.concatenate: (_concatenate, 2),
     np.stack: (_stack, 2),

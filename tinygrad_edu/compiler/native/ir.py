@@ -106,10 +106,11 @@ class Code:
         if lanes == room:
             return Vector(self, self.emit(f"load {kind}, ptr {pointer}, align 1"), dtype, lanes)
         if dtype.kind == "f":  # a mask keeps the unused lanes from being read
+            bits = f"<{room} x i1>"
             mask = ", ".join(f"i1 {int(lane < lanes)}" for lane in range(room))
             function = f"{kind} @llvm.masked.load.v{room}f{8 * dtype.itemsize}.p0"
-            self.declarations.add(f"declare {function}(ptr, i32, <{room} x i1>, {kind})")
-            text = f"call {function}(ptr {pointer}, i32 1, <{room} x i1> <{mask}>, {kind} zeroinitializer)"
+            self.declarations.add(f"declare {function}(ptr, i32, {bits}, {kind})")
+            text = f"call {function}(ptr {pointer}, i32 1, {bits} <{mask}>, {kind} zeroinitializer)"
             return Vector(self, self.emit(text), dtype, lanes)
         exact = f"<{lanes} x {element_of(dtype)}>"
         loaded = f"{exact} {self.emit(f'load {exact}, ptr {pointer}, align 1')}"

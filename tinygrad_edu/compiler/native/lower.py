@@ -13,13 +13,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ... import randomness
-from ...ops.indexing import scatter_add
+from ...ops.indexing import is_basic, scatter_add, setitem
 from ...ops.windows import add_into_view
 from .. import program as primitives
 from ..optimise import with_own_outputs
 from ..program import Call, Program, Value, constant, in_range, rewritten, viewed, without_repeats
 from ..recorder import Recorder
-from ..symbols import Symbol, value_for
+from ..symbols import Symbol, changed_by, value_for
 from .ir import BOOL, INT64
 from .memory import Shape
 
@@ -45,12 +45,13 @@ class Place(NamedTuple):
 
     view: Callable[[Any], Any]
     indices: int = 0
+    adds: bool = True  # to what an earlier piece has put there, which it otherwise replaces
 
 
 class _Slicing(NamedTuple):
     """A view that, unlike a lambda, equals another that does the same."""
 
-    slices: tuple[slice, ...]
+    slices: tuple[Any, ...]
 
     def __call__(self, x: Any) -> Any:
         return x[self.slices]
@@ -200,6 +201,24 @@ def _scatter_add(step: Value, *pieces: Value, indices: Sequence[Any], shape: Sha
     return _scattered(step, 0, places, operands)
 
 
+def _setitem(step: Value, x: Any, *pieces: Any, indices: Sequence[Any]) -> Value | None:
+    places, operands = [], []
+    for piece, index in zip((x, *pieces), (..., *indices), strict=True):
+        if not is_basic(index) or type(piece) not in (Value, int, float) or step.dtype.kind != "f":
+            return None
+        parts = index if type(index) is tuple else (index,)
+        place = Place(_Slicing(parts if ... in parts else (*parts, ...)), adds=False)
+        piece = piece if type(piece) is Value else constant(np.array(piece, step.dtype))
+        shape = place.view(np.broadcast_to(0, step.shape)).shape
+        places.append(place)
+        operands.append(_reshaped(piece, piece.shape[max(0, len(piece.shape) - len(shape)) :]))
+    return _scattered(step, 0, places, operands)
+
+
+def _changed(step: Value, function: Any, x: Value, *args: Any, **options: Any) -> Value | None:
+    return _setitem(step, x, args[1], indices=args[:1]) if function is operator.setitem else None
+
+
 def _concatenate(step: Value, axis: int, *parts: Value) -> Value:
     ends = np.cumsum([0, *(part.shape[axis] for part in parts)]).tolist()
     slices = [(slice(None),) * axis + (part,) for part in map(slice, ends, ends[1:])]
@@ -262,6 +281,8 @@ _RULES: dict[Any, Callable[..., Value | None]] = {
     ),
     operator.getitem: _getitem,
     scatter_add.forward: _scatter_add,
+    setitem.forward: _setitem,
+    changed_by: _changed,
     primitives.concatenate: _concatenate,
     np.pad: _pad,
     sliding_window_view: _windows,

@@ -217,15 +217,17 @@ class Plan:
         covered = np.count_nonzero(marks)
         are_apart = covered == sum(math.prod(target.shape) for target in targets)
         are_apart &= not any(place.indices for place in places)
-        if not are_apart or covered < step.size:
+        adds = places[0].adds and not are_apart
+        if adds or covered < step.size:
             self._fuse(Statement("store", whole, number(fill, step.dtype)), step.shape, [])
         filled = max(whole.buffer.writers, default=-1) + 1
         for target, (formula, steps, _, indices) in zip(targets, pieces, strict=True):
             if are_apart and covered == step.size and _moves_into(formula, target):
                 continue
             target = target.indexed(indices) if indices else target
-            statement = Statement("store" if are_apart else "add_to", target, formula)
-            self._fuse(statement, target.shape, [*steps, step], filled)
+            statement = Statement("add_to" if adds else "store", target, formula)
+            earliest = filled if are_apart else len(self.stages)
+            self._fuse(statement, target.shape, [*steps, step], earliest)
         self._views[step] = whole
 
     def _store(self, value: Value, target: View, earliest: int) -> View:
@@ -392,7 +394,7 @@ def _moves_into(piece: Any, target: View) -> bool:
     """Have a piece computed in its place, where it would be copied there. False if it cannot be."""
     if type(piece) is not View or not (piece.is_whole() and piece.buffer.is_movable):
         return False
-    if not target._replace(buffer=piece.buffer, offset=0).is_whole():
+    if piece.shape != target.shape or not target._replace(buffer=piece.buffer, offset=0).is_whole():
         return False
     piece.buffer.inside = target.buffer, target.offset * target.dtype.itemsize
     piece.buffer.readers.append((-1, piece))

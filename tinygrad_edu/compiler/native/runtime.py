@@ -285,7 +285,7 @@ def runner() -> Callable[[int, tuple[object, ...], int, int], int]:
 
 
 def _check_layouts() -> None:
-    """`run` finds the arrays' memory by itself, since asking NumPy takes longer than a small step."""
+    """`run` finds the arrays' memory by itself, since asking NumPy is slow."""
     array = np.empty(1)
     items = (array,)
 
