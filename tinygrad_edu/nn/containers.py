@@ -1,9 +1,8 @@
 """Modules that hold other modules."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
-from ..core import Array
 from ..tensors import Tensor
 from .module import Module
 from .parameter import Parameter, is_parameter
@@ -23,8 +22,8 @@ class Sequential(Module):
         for name, layer in layers[0].items() if named else enumerate(layers):
             self._put(str(name), layer)
 
-    def forward(self, x: Array) -> Array:
-        for layer in self.__dict__.values():
+    def forward(self, x: Any) -> Any:
+        for layer in [*self.__dict__.values()]:  # a hook may add an attribute meanwhile
             if isinstance(layer, Module):
                 x = layer(x)
         return x
@@ -32,7 +31,7 @@ class Sequential(Module):
     def _put(self, name: str, layer: Any) -> None:
         if isinstance(layer, type):
             raise TypeError(f"Sequential found the class {layer.__name__}: add (), to make a layer")
-        if not callable(layer):
+        if not callable(layer) or type(layer) is ModuleList:
             raise TypeError(
                 f"Sequential expected layers, but found {type(layer).__name__} at position {name}: "
                 "pass a list of layers as Sequential(*layers)"
@@ -67,10 +66,10 @@ class Sequential(Module):
             return part
         return getattr(self, self._name_at(index))
 
-    def __setitem__(self, index: int, layer: Callable[[Array], Array]) -> None:
+    def __setitem__(self, index: int, layer: Callable[[Any], Any]) -> None:
         self._put(self._name_at(index), layer)
 
-    def append(self, layer: Callable[[Array], Array]) -> Self:
+    def append(self, layer: Callable[[Any], Any]) -> Self:
         numbers = [int(name) + 1 for name in self._names() if name.isdecimal()]
         self._put(str(max([len(self), *numbers])), layer)
         return self
@@ -79,18 +78,82 @@ class Sequential(Module):
 class Function(Module):
     """A plain function in a `Sequential`."""
 
-    def __init__(self, function: Callable[[Array], Array]) -> None:
+    def __init__(self, function: Callable[[Any], Any]) -> None:
         self.function = function
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Any) -> Any:
         return self.function(x)
 
     def extra_repr(self) -> str:
         return str(getattr(self.function, "__name__", self.function))
 
 
-# Plain lists and dicts do here what these do in PyTorch. The names let one model run on both.
-ModuleList, ModuleDict = list, dict
+class ModuleList(Module, list[Any]):
+    """A list that is also a module, with `parameters()`, `state_dict()` and the rest.
+
+    A module finds the layers in a plain list too, but PyTorch's modules need this one.
+    """
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __init__(self, modules: Iterable[Any] | None = None) -> None:
+        list.__init__(self, () if modules is None else modules)
+
+    def _entries(self) -> Iterable[tuple[object, object]]:
+        return enumerate(self)
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        found = list.__getitem__(self, index)
+        return ModuleList(found) if isinstance(index, slice) else found
+
+    def __add__(self, other: Iterable[Any]) -> "ModuleList":
+        return ModuleList([*self, *other])
+
+    def append(self, module: Any) -> Self:  # type: ignore[override]
+        list.append(self, module)
+        return self
+
+    def extend(self, modules: Iterable[Any]) -> Self:  # type: ignore[override]
+        list.extend(self, modules)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.isdecimal() and int(name) < len(self):  # so that a path can be followed
+            return self[int(name)]
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.isdecimal() and int(name) <= len(self):
+            self[int(name) : int(name) + 1] = [value]
+        elif isinstance(value, Module) and type(self).forward is Module.forward:
+            raise TypeError(
+                f"a ModuleList numbers its layers: append {name!r}, or use a ModuleDict"
+            )
+        else:
+            super().__setattr__(name, value)
+
+
+class ModuleDict(Module, dict[Any, Any]):
+    """A dict that is also a module. Its layers can be read as attributes too."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __init__(self, modules: Any = None, **named: Any) -> None:
+        dict.__init__(self, () if modules is None else modules, **named)
+
+    def _entries(self) -> Iterable[tuple[object, object]]:
+        return self.items()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self:
+            return self[name]
+        raise AttributeError(f"{type(self).__name__} has no attribute or key {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Module) or (name in self and not hasattr(type(self), name)):
+            self[name] = value
+        else:
+            super().__setattr__(name, value)
 
 
 def ParameterList(values: Iterable[Any] = ()) -> list[Tensor]:

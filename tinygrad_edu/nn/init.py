@@ -66,7 +66,7 @@ def kaiming_normal_(
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """How much larger the weights must be, to make up for what the activation takes away."""
     slope = 0.01 if param is None else param
-    gains = dict.fromkeys(("linear", "conv1d", "conv2d", "sigmoid"), 1.0)
+    gains = dict.fromkeys(("linear", "conv1d", "conv2d", "conv_transpose2d", "sigmoid"), 1.0)
     gains |= {"tanh": 5 / 3, "relu": math.sqrt(2), "leaky_relu": math.sqrt(2 / (1 + slope**2))}
     if nonlinearity not in gains:
         raise ValueError(f"expected a nonlinearity among {list(gains)}, but found {nonlinearity!r}")
@@ -86,7 +86,7 @@ def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> floa
 
 def _fans(weight: Tensor) -> dict[str, int]:
     """How many inputs feed one output, and how many outputs one input feeds."""
-    if weight.ndim < 2 or not weight.size:
+    if weight.ndim < 2 or 0 in weight.shape:
         raise ValueError(
             f"expected a weight of shape (outputs, inputs, ...), but found shape {weight.shape}: "
             "for a bias use zeros_ or uniform_"
@@ -96,8 +96,8 @@ def _fans(weight: Tensor) -> dict[str, int]:
 
 
 def _filled(tensor: Tensor, values: Array) -> Tensor:
-    op = isinstance(tensor, Tensor) and base_of(tensor).node.op
-    if op is not None:
+    op = base_of(tensor).node.op if isinstance(tensor, Tensor) else None
+    if op or not isinstance(tensor, Tensor):
         found = f"the result of {op}" if op else type(tensor)
         raise TypeError(f"an initialiser fills a parameter such as layer.weight, but found {found}")
     return tensor.assign(values)

@@ -1,17 +1,16 @@
 """The losses as modules, which remember their settings."""
 
-from typing import Any
-
 from .. import ops
-from ..core import Array
+from ..core import Data
+from ..tensors import Tensor
 from .module import Module
 
 
 class _Loss(Module):
-    weight: Any
-    pos_weight: Any
+    weight: Tensor | None
+    pos_weight: Tensor | None
 
-    def __init__(self, reduction: str, **weights: Array) -> None:
+    def __init__(self, reduction: str, **weights: Data | None) -> None:
         self.reduction = reduction
         for name, weight in weights.items():
             self.register_buffer(name, weight)
@@ -24,25 +23,25 @@ class MSELoss(_Loss):
     def __init__(self, *, reduction: str = "mean") -> None:
         super().__init__(reduction)
 
-    def forward(self, input: Array, target: Array) -> Array:
+    def forward(self, input: Tensor, target: Data) -> Tensor:
         return ops.mse_loss(input, target, self.reduction)
 
 
 class BCELoss(_Loss):
-    def __init__(self, weight: Array = None, *, reduction: str = "mean") -> None:
+    def __init__(self, weight: Data | None = None, *, reduction: str = "mean") -> None:
         super().__init__(reduction, weight=weight)
 
-    def forward(self, input: Array, target: Array) -> Array:
+    def forward(self, input: Tensor, target: Data) -> Tensor:
         return ops.binary_cross_entropy(input, target, self.weight, self.reduction)
 
 
 class BCEWithLogitsLoss(_Loss):
     def __init__(
-        self, weight: Array = None, *, reduction: str = "mean", pos_weight: Array = None
+        self, weight: Data | None = None, *, reduction: str = "mean", pos_weight: Data | None = None
     ) -> None:
         super().__init__(reduction, weight=weight, pos_weight=pos_weight)
 
-    def forward(self, input: Array, target: Array) -> Array:
+    def forward(self, input: Tensor, target: Data) -> Tensor:
         return ops.binary_cross_entropy_with_logits(
             input, target, self.weight, self.reduction, self.pos_weight
         )
@@ -51,7 +50,7 @@ class BCEWithLogitsLoss(_Loss):
 class CrossEntropyLoss(_Loss):
     def __init__(
         self,
-        weight: Array = None,
+        weight: Data | None = None,
         *,
         ignore_index: int | None = None,
         reduction: str = "mean",
@@ -60,7 +59,7 @@ class CrossEntropyLoss(_Loss):
         super().__init__(reduction, weight=weight)
         self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
 
-    def forward(self, input: Array, target: Array) -> Array:
+    def forward(self, input: Tensor, target: Data) -> Tensor:
         return ops.cross_entropy(
             input,
             target,

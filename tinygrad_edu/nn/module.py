@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from ..core import PYTHON_NUMBERS, thread, value_of
 from ..tensors import Tensor
 from ..writes import updates
-from .checking import float_dtype
+from .checking import DType, float_dtype
+from .hooks import Hook, call_with_hooks
 from .parameter import adopt, is_parameter
 from .state import KeyReport, load_state, snapshot_of
 
@@ -35,12 +36,15 @@ class Module:
 
     training = True
     _buffers: Mapping[str, bool] = {}  # attribute name -> whether `state_dict` holds it
+    _hooks: tuple[Hook, ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = thread.mode
         outer = mode.scope
         mode.scope = (self, outer)  # each node remembers the layer that made it
         try:
+            if self._hooks:
+                return call_with_hooks(self, args, kwargs)
             return self.forward(*args, **kwargs)
         finally:
             mode.scope = outer
@@ -75,6 +79,24 @@ class Module:
 
     register_parameter = add_module
 
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Hook:
+        """Call `hook(module, args)` before each `forward`. It may return other arguments.
+
+        With `with_kwargs`, it is `hook(module, args, kwargs)` and may return both.
+        """
+        return Hook(self, hook, True, prepend, with_kwargs)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Hook:
+        """Call `hook(module, args, output)` after each `forward`. It may return another output.
+
+        With `with_kwargs`, it is `hook(module, args, kwargs, output)`.
+        """
+        return Hook(self, hook, False, prepend, with_kwargs)
+
     # What it holds
 
     def _members(self) -> list[tuple[str, Any]]:
@@ -86,7 +108,13 @@ class Module:
         for name, item in attributes.items():
             if not isinstance(item, Tensor):
                 members += _found_in(item, name)
+        for key, item in self._entries():
+            members += _found_in(item, str(key))
         return members
+
+    def _entries(self) -> Iterable[tuple[object, object]]:
+        """What a module that is also a list or a dict holds besides its attributes."""
+        return ()
 
     def _walk(
         self, prefix: str = "", above: tuple[Module, ...] = ()
@@ -171,11 +199,11 @@ class Module:
     def eval(self) -> Self:
         return self.train(False)
 
-    def astype(self, dtype: Any) -> Self:
+    def astype(self, dtype: DType) -> Self:
         """Convert the float parameters and buffers, with their gradients, in place."""
         dtype = float_dtype(dtype)
-        tensors = [t for t in self.parameters() + self.buffers() if t.dtype.kind == "f"]
-        tensors = [tensor for tensor in tensors if tensor.dtype != dtype]
+        tensors = [t for t in self.parameters() + self.buffers() if value_of(t).dtype.kind == "f"]
+        tensors = [tensor for tensor in tensors if value_of(tensor).dtype != dtype]
         gradients = [updates.gradient_of(tensor) for tensor in tensors]
         updates.clear_gradients(tensors)
         updates.update(tensors, [value_of(tensor).astype(dtype) for tensor in tensors])
@@ -211,7 +239,7 @@ class Module:
         name, settings = type(self).__name__, self.extra_repr()
         if any(self is module for module in above):
             return f"{name}(...)"
-        count = sum(parameter.size for _, parameter in self._named(is_parameter))
+        count = sum(value_of(tensor).size for _, tensor in self._named(is_parameter))
         note = f"  # {count:,} parameter{'s' * (count != 1)}" if count else ""
         inner = [pair for pair in self._members() if isinstance(pair[1], Module)]
         lines = [f"({path}): {module._described((*above, self))}" for path, module in inner]

@@ -68,4 +68,4 @@ def _fitted(data: Any, tensor: Tensor) -> Array:
         with np.errstate(over="raise"):
             return fitted(value_of(data), value_of(tensor), "the model")
     except FloatingPointError:
-        raise ValueError(f"found values too large for {tensor.dtype}") from None
+        raise ValueError(f"found values too large for {value_of(tensor).dtype}") from None
