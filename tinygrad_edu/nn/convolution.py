@@ -13,8 +13,18 @@ from ..ops.normalization import spread
 from ..ops.signatures import binary, composite, unary
 from ..tensors import Tensor
 from .checking import (
-    DType, Sizes, as_input, check_shapes, described, name_of, one_of, per_axis, reshaped,
-    shape_error, unusual, whole,
+    DType,
+    Sizes,
+    as_input,
+    check_shapes,
+    described,
+    name_of,
+    one_of,
+    per_axis,
+    reshaped,
+    shape_error,
+    unusual,
+    whole,
 )  # fmt: skip
 from .layers import default_weights
 from .module import Module

@@ -17,7 +17,14 @@ from ..ops.signatures import composite, unary
 from ..tensors import Tensor
 from ..writes import updates
 from .checking import (
-    DType, Sizes, as_floats, check_shapes, float_dtype, reshaped, shape_error, whole,
+    DType,
+    Sizes,
+    as_floats,
+    check_shapes,
+    float_dtype,
+    reshaped,
+    shape_error,
+    whole,
 )  # fmt: skip
 from .module import Module
 from .parameter import Parameter

@@ -1,12 +1,13 @@
 """Pooling: one value for each position of a sliding window. The batch axis may be left out."""
 
 import functools
-from typing import ClassVar
+import math
+from typing import ClassVar, cast
 
 import numpy as np
 
 from .. import ops
-from ..core import Array, Shape, value_of
+from ..core import Array, Shape, Variable, value_of
 from ..ops import convolution
 from ..ops.convolution import Window
 from ..ops.signatures import composite, unary
@@ -25,10 +26,11 @@ def max_pool1d(
     padding: Sizes = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
+    return_indices: bool = False,
 ) -> Array:
     """The largest value in each window along a signal. Equal ones share the gradient evenly."""
     window = _window("max_pool1d", 1, kernel_size, stride, padding, dilation)
-    return _max_pooled("max_pool1d", 1, as_floats(input), window, ceil_mode)
+    return _max_pooled("max_pool1d", 1, as_floats(input), window, ceil_mode, return_indices)
 
 
 @unary
@@ -40,17 +42,43 @@ def max_pool2d(
     padding: Sizes = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
+    return_indices: bool = False,
 ) -> Array:
-    """The largest value in each window of an image. Equal ones share the gradient evenly."""
+    """The largest value in each window of an image. Equal ones share the gradient evenly.
+
+    With `return_indices` the result is a pair: the values, and their positions in the flattened
+    image. Then the first of equal values is chosen, and gets all of the gradient.
+    """
     window = _window("max_pool2d", 2, kernel_size, stride, padding, dilation)
-    return _max_pooled("max_pool2d", 2, as_floats(input), window, ceil_mode)
+    return _max_pooled("max_pool2d", 2, as_floats(input), window, ceil_mode, return_indices)
 
 
-def _max_pooled(function: str, axes: int, x: Array, window: Window, ceil_mode: bool) -> Array:
+def _max_pooled(
+    function: str, axes: int, x: Array, window: Window, ceil_mode: bool, with_indices: bool
+) -> Array:
     images = as_images(function, x, axes)
     window = _rounded_up(window, images.shape) if ceil_mode else window
     check_fit(function, x, window, axes)
+    if with_indices:
+        return cast(
+            Array, tuple(laid_out_like(x, it, axes) for it in _first_maxima(images, window))
+        )
     return laid_out_like(x, convolution.max_pool2d(images, window=window), axes)
+
+
+def _first_maxima(images: Array, window: Window) -> tuple[Array, Array]:
+    batch, channels, height, width = images.shape
+    padded = window.pad(value_of(images), -np.inf)
+    seen = window.over(padded).reshape((math.prod(window.size), batch, channels, -1))
+    # The same window over the pixels' numbers tells which pixel each of its cells is on.
+    numbers = np.arange(height * width).reshape(1, 1, height, width)
+    widths = (0, 0), (0, 0), *zip(window.before, window.after, strict=True)
+    pixels = window.over(np.pad(numbers, widths, "edge")).reshape(seen.shape[0], -1)
+    indices = ops.take(pixels, seen.argmax(0) * pixels.shape[1] + np.arange(pixels.shape[1]))
+    values = ops.take_along_axis(images.reshape((batch, channels, height * width)), indices)
+    shape = (batch, channels, *window.positions(images.shape))
+    indices = images.result_class.constant(indices) if isinstance(images, Variable) else indices
+    return values.reshape(shape), indices.reshape(shape)
 
 
 @unary
@@ -127,17 +155,18 @@ class _MaxPool(Module):
         stride: Sizes | None = None,
         padding: Sizes = 0,
         dilation: Sizes = 1,
-        *,
+        return_indices: bool = False,
         ceil_mode: bool = False,
     ) -> None:
         window = _window(self, self.axes, kernel_size, stride, padding, dilation)
         self.kernel_size, self.stride = window.size[-self.axes :], window.stride[-self.axes :]
         self.padding, self.dilation = window.before[-self.axes :], window.dilation[-self.axes :]
-        self.ceil_mode = ceil_mode
+        self.return_indices, self.ceil_mode = return_indices, ceil_mode
 
     def forward(self, x: Tensor) -> Tensor:
         pool = max_pool1d if self.axes == 1 else max_pool2d
-        return pool(x, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode)
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        return pool(x, *window, self.ceil_mode, self.return_indices)
 
     def extra_repr(self) -> str:
         others = unusual(self, padding=(0,) * self.axes, dilation=(1,) * self.axes, ceil_mode=False)

@@ -1,5 +1,6 @@
 """`t[i] = x` and `t += x`: each does what it does in NumPy, or is an error."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from ..core import (
     DuckArray,
     Node,
     Notes,
-    Op,
     Shape,
     Variable,
     is_tracked,
@@ -44,7 +44,7 @@ def assign(tensor: Variable[Any], data: Data, purpose: str) -> None:
     write.store(..., fitted(value_of(data), latest(tensor).value, purpose))
 
 
-def in_place(tensor: Variable[Any], op: Op, other: Any) -> None:
+def in_place(tensor: Variable[Any], op: Callable[[Any, Any], Any], other: Any) -> None:
     """`tensor op= other`."""
     write = Write(tensor, "op=")
     if not write.is_recorded and isinstance(other, Variable):
