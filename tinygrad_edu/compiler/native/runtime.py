@@ -9,7 +9,6 @@ far each moves from one turn of `scan` to the next.
 import ctypes
 import functools
 import os
-import sys
 from collections.abc import Callable
 from enum import IntEnum
 
@@ -80,11 +79,13 @@ done:
 }}
 
 ; Returns the mailbox's content once it is not %old, or else %old after a few milliseconds.
+; A thread that naps while it waits keeps its claim on a busy core, and so tends to get it back
+; at the same time as the thread that it works with.
 define internal i64 @await(ptr %mailbox, i64 %old) {{
 entry:
   br label %look
 look:
-  %looks = phi i64 [0, %entry], [%next, %same], [%next, %yield]
+  %looks = phi i64 [0, %entry], [%next, %same], [%next, %nap]
   %now = load atomic i64, ptr %mailbox acquire, align 8
   %next = add i64 %looks, 1
   %changed = icmp ne i64 %now, %old
@@ -92,11 +93,11 @@ look:
   %stop = or i1 %changed, %tired
   br i1 %stop, label %done, label %same
 same:
-  %phase = and i64 %next, {LOOKS_BETWEEN_YIELDS}
+  %phase = and i64 %next, {LOOKS_BETWEEN_NAPS}
   %is_due = icmp eq i64 %phase, 0
-  br i1 %is_due, label %yield, label %look
-yield:
-  call i32 inttoptr (i64 {sched_yield} to ptr)()
+  br i1 %is_due, label %nap, label %look
+nap:
+  call i32 inttoptr (i64 {nap} to ptr)(i32 1)
   br label %look
 done:
   ret i64 %now
@@ -250,21 +251,18 @@ def source(mailboxes: int) -> str:
     def address(function: object) -> int | None:
         return ctypes.cast(function, ctypes.c_void_p).value  # type: ignore[arg-type]
 
-    is_windows = sys.platform == "win32"
-    sched_yield = (
-        ctypes.CDLL("kernel32").SwitchToThread if is_windows else ctypes.CDLL(None).sched_yield
-    )
+    nap = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).usleep
     return _SOURCE.format(
         Row=Row,
         Job=Job,
         ABSENT=0,
         FREE=2,
         PATIENCE=2**22,
-        LOOKS_BETWEEN_YIELDS=2**14 - 1,
+        LOOKS_BETWEEN_NAPS=2**17 - 1,
         TUPLE_ITEMS=_TUPLE_ITEMS,
         ARRAY_DATA=_ARRAY_DATA,
         mailboxes=mailboxes,
-        sched_yield=address(sched_yield),
+        nap=address(nap),
         start_thread=address(ctypes.pythonapi.PyThread_start_new_thread),
     )
 
