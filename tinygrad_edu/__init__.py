@@ -9,6 +9,7 @@ from .calculus import jacobian as jacobian
 from .calculus import jvp as jvp
 from .calculus import value_and_grad as value_and_grad
 from .calculus import vjp as vjp
+from .constructors import *  # noqa: F403
 from .core import Op as Op
 from .core import no_grad as no_grad
 from .core.operands import BroadcastWarning as BroadcastWarning

@@ -83,9 +83,22 @@ def uniform_for(key: Array, shape: Shape, dtype: Any) -> Array:
     return _generator_for(key).random(shape, dtype)
 
 
+# As ops, these draws are fresh in each call of a compiled step too. They return plain arrays.
 _uniform = Op("uniform", uniform_for)
+_normal = Op("normal", lambda key, shape, dtype: _generator_for(key).standard_normal(shape, dtype))
+_integers = Op("integers", lambda key, **options: _generator_for(key).integers(**options))
 
 
 def uniform(shape: Shape, dtype: Any = np.float64) -> Array:
-    """A plain array of numbers from [0, 1), which is fresh in each call of a compiled step too."""
+    """Numbers from [0, 1)."""
     return _uniform(_next_key(), shape=shape, dtype=np.dtype(dtype))
+
+
+def normal(shape: Shape, dtype: Any = np.float64) -> Array:
+    """Numbers with mean 0 and variance 1."""
+    return _normal(_next_key(), shape=shape, dtype=np.dtype(dtype))
+
+
+def integers(low: int, high: int, shape: Shape, dtype: Any = np.int64) -> Array:
+    """Whole numbers from [low, high)."""
+    return _integers(_next_key(), low=low, high=high, size=shape, dtype=np.dtype(dtype))
