@@ -38,7 +38,7 @@ def sweep(output: Node, seed: Array, rules: Rules, oldest: int = 0) -> dict[Node
         parts = rules(node, grad, positions)
         for position in positions:
             source, part = node.inputs[position], parts[position]
-            if part.shape != source.value.shape or part.dtype != source.value.dtype:
+            if part.shape != source.value.shape or part.dtype is not source.value.dtype:
                 part = unbroadcast(part, node, position)
             if source in gradients:
                 earlier = gradients[source]
@@ -92,7 +92,8 @@ def unbroadcast(part: Array, node: Node, position: int) -> Array:
     value, output = node.input_values[position], node.value
     if part.shape != value.shape:
         axes = broadcast_axes(value.shape, part.shape, output.shape)
-        if axes is None or part.ndim > max(output.ndim, *map(np.ndim, node.input_values)):
+        is_too_deep = part.ndim > output.ndim and part.ndim > max(map(np.ndim, node.input_values))
+        if axes is None or is_too_deep:
             raise ValueError(
                 f"the rule of {node.op} returned shape {part.shape} for input {position}, which "
                 f"has shape {value.shape} (the output has {output.shape}): a rule returns one "
@@ -163,13 +164,15 @@ def gradients_behind(
     observer = thread.mode.observer
     if not (observer and observer.watches_backward):
         gradients = sweep(output, seed, rules, oldest)
-        ends = sources or [node for node in gradients if node.op is None]
-        if not any([has_nan(gradients[node]) for node in ends if node in gradients]):  # noqa: C419
+        for node in sources or gradients:
+            if (sources or node.op is None) and has_nan(gradients.get(node, 0.0)):
+                break
+        else:
             return gradients
     return sweep(output, seed, careful_rules, oldest)
 
 
-def has_nan(grad: Array) -> bool:
+def has_nan(grad: Array | float) -> bool:
     if type(grad) is np.ndarray:  # argmax makes one pass, and stops at a NaN
         flat = grad.ravel("K")
         return len(flat) > 0 and math.isnan(flat.item(flat.argmax()))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 from .arrays import PYTHON_NUMBERS, Array, Data
@@ -102,6 +103,7 @@ class Op:
         self.name, self.forward = name, forward
         self.rules: Sequence[Callable[..., Any]] = rules
         self.traits = Traits(**traits)
+        self.most_inputs = getattr(forward, "nin", sys.maxsize)  # a ufunc writes into one more
 
     def __repr__(self) -> str:
         return self.name
@@ -116,26 +118,36 @@ class Op:
     def apply(self, /, *operands: Data, **options: Any) -> Array: ...
     def apply(self, /, *operands: Any, **options: Any) -> Any:
         """On plain data, run the forward. On tensors, also record the call in a new node."""
-        mode, kind = thread.mode, Variable
-        inputs, values, tracked, plain = list(operands), list(operands), [], []
-        for position, operand in enumerate(operands):
+        mode, kind = thread.mode, None
+        inputs, values, tracked, plain = [*operands], [], [], []
+        for operand in operands:
             if isinstance(operand, Variable):
-                node = inputs[position] = operand.node
-                values[position] = node.value
+                node = inputs[len(values)] = operand.node
                 if node.requires_grad and mode.recording:
-                    tracked.append(position)
-                if issubclass(operand.result_class, kind):
+                    tracked.append(len(values))
+                if kind is None or issubclass(operand.result_class, kind):
                     kind = operand.result_class
+                operand = node.value
             elif type(operand) not in PYTHON_NUMBERS:
-                plain.append(position)
+                plain.append(len(values))
+            values.append(operand)
+        if plain or options or not kind or len(values) > self.most_inputs or self.traits.floats:
+            prepare(self, values, plain, options, bool(kind), keep=bool(tracked))
 
-        prepare(self, values, plain, options, kind is not Variable, bool(tracked))
-        value = self.evaluate(values, options)
-        if kind is Variable:
+        try:
+            if mode.observer is None:
+                value = self.forward(*values, **options)
+            else:
+                value = mode.observer.evaluate(self, values, options)
+        except (ValueError, IndexError, TypeError) as error:
+            raise with_shapes(error, self.name, values) from error
+        if kind is None:
             return value
 
-        value = checked(self, value, values, options)
-        if tracked and value.dtype.kind == "f":  # integers and truth values have no gradient
+        if value.dtype is not node.value.dtype or value.ndim == 2 == len(values):
+            value = checked(self, value, values, options)
+            tracked = tracked if value.dtype.kind == "f" else []  # integers have no gradient
+        if tracked:
             node = Node(value, Notes(), True, self, inputs, values, tracked, options, mode.scope)
         else:
             node = Node(value, Notes())
@@ -147,18 +159,17 @@ class Op:
 
     __call__ = apply
 
-    def evaluate(self, values: list[Any], options: dict[str, Any]) -> Any:
-        try:
-            if observer := thread.mode.observer:
-                return observer.evaluate(self, values, options)
-            return self.forward(*values, **options)
-        except (ValueError, IndexError, TypeError) as error:
-            raise with_shapes(error, self.name, values) from error
-
 
 def value_of(data: object) -> Array:
     """The array inside a tensor, or `data` as an array. Callers must not write to it."""
     return data.node.value if isinstance(data, Variable) else as_array(data)
+
+
+def nodes_of(tensors: Iterable[Variable[Any]]) -> list[Node]:
+    """`tensor.node` for many tensors, with one look at the observer."""
+    if thread.mode.observer:
+        return [tensor.node for tensor in tensors]
+    return [t._source if type(t._source) is Node else t.node for t in tensors]
 
 
 def arraylike(data: object) -> Array:

@@ -37,8 +37,8 @@ def prepare(
 
     To `keep` data for the backward pass, copy it: its owner may write to it before then.
     """
-    if len(values) > getattr(op.forward, "nin", len(values)):  # a ufunc would write into the last
-        raise TypeError(f"{op} takes {op.forward.nin} input(s), but found {len(values)}")  # type: ignore[attr-defined]
+    if len(values) > op.most_inputs:
+        raise TypeError(f"{op} takes {op.most_inputs} input(s), but found {len(values)}")
     if mixed and plain:
         dtype = _float_type([x for position, x in enumerate(values) if position not in plain])
         for position in plain:
@@ -48,9 +48,10 @@ def prepare(
             if not isinstance(values[position], np.generic):
                 values[position] = as_array(values[position])
     if op.traits.floats:
-        for position, value in enumerate(values):
+        for value in values:
             if type(value) not in PYTHON_NUMBERS and value.dtype.kind != "f":
-                values[position] = value.astype(_float_type(values))
+                values[:] = _as_floats(values)
+                break
     for name, option in options.items():
         if type(option) not in _IMMUTABLE:
             options[name] = snapshot(option)
@@ -60,6 +61,13 @@ def _float_type(values: Sequence[Any]) -> type[np.floating[Any]]:
     """The promotion rule: float32 if there is some, and no float64 array asks for more."""
     chars = {value.dtype.char for value in values if hasattr(value, "dtype")}
     return np.float32 if "f" in chars and "d" not in chars else np.float64
+
+
+def _as_floats(values: Sequence[Any]) -> list[Any]:
+    dtype = _float_type(values)
+    return [
+        x if type(x) in PYTHON_NUMBERS or x.dtype.kind == "f" else x.astype(dtype) for x in values
+    ]
 
 
 def _beside_tensors(data: object, dtype: type[np.floating[Any]], keep: bool) -> Array:
@@ -163,8 +171,6 @@ def checked(op: Op, output: Array, values: list[Any], options: dict[str, Any]) -
     if output.ndim == 2 == len(values) and len(output) ** 2 == output.size:
         warn_if_column_meets_vector(op.name, () if op.traits.variadic else values)
     dtype = output.dtype
-    if dtype is getattr(values[0], "dtype", None) and len(values) == 1:
-        return output
     if dtype.char == "e" or (dtype.char == "d" and "dtype" not in options):
         for value in values:
             if getattr(value, "dtype", None) is dtype:

@@ -21,7 +21,11 @@ def total(x: Array, axis: Axis, keepdims: bool = False) -> Array:
             return sums[None] if keepdims else sums
         if axis in (-1, x.ndim - 1) and x.ndim > 1 and x.shape[-1] <= 1024:
             rows = x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-            return rows.dot(_ones(x.shape[-1], x.dtype)).reshape(x.shape[:-1] + (1,) * keepdims)
+            sums = rows.dot(_ones(x.shape[-1], x.dtype))
+            sums = sums if x.ndim == 2 else sums.reshape(x.shape[:-1])
+            return sums[..., None] if keepdims else sums
+        if axis is None and x.size <= _LONG and not keepdims:
+            return x.ravel().dot(_ones(x.size, x.dtype))
     return exact_total(x, axis, keepdims)
 
 

@@ -56,7 +56,7 @@ def load_state(
         listed = "".join(f"\n  {problem}" for problem in problems)
         raise ValueError(f"the state dict does not fit {owner}, which is unchanged:{listed}")
     updates.clear_gradients(new)  # they belong to the old values
-    updates.update(list(new), new.values())
+    updates.update([*new], [*new.values()])
     return KeyReport(missing, unexpected)
 
 

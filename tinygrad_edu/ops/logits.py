@@ -1,11 +1,13 @@
 """A sigmoid's output remembers its input, so that a loss can be exact where it rounds to 0 or 1."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from ..core import Array, Node, Notes, Op, Variable
 
 
-class Logits(NamedTuple):
+@dataclass(slots=True)
+class Logits:
     probabilities: Array  # what this note is about: after a write, it no longer applies
     node: Node
     moves: tuple[tuple[Op, dict[str, Any]], ...] = ()  # how both were rearranged since

@@ -6,7 +6,8 @@ nothing when the program runs: they tell editors that a Tensor comes out where o
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 import numpy as np
 
@@ -17,7 +18,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class FunctionCall(NamedTuple):
+@dataclass(slots=True, eq=False)
+class FunctionCall:
     """A call in a node's `scope`. Among its arguments, nodes stand for the tensors."""
 
     name: str
@@ -33,7 +35,7 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
         mode = thread.mode
         outer = mode.scope
         if mode.recording:
-            mode.scope = FunctionCall(name, [_as_seen(arg) for arg in args]), outer
+            mode.scope = FunctionCall(name, [*map(_as_seen, args)]), outer
         try:
             return function(*args, **kwargs)
         finally:

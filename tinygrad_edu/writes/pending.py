@@ -93,6 +93,6 @@ def point_at(tensor: Variable[Any], node: Node, earlier: Notes) -> Node:
 def latest(tensor: Variable[Any]) -> Node:
     """A node with the tensor's shape and dtype, found without carrying out any write."""
     source = tensor._source
-    if type(source) is Pending:
-        return source.start
-    return (source.node or tensor.node) if type(source) is View else source
+    if type(source) is Node:
+        return source
+    return source.start if type(source) is Pending else source.node or tensor.node

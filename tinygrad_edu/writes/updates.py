@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import ops
-from ..core import Array, Data, Node, Notes, Variable, is_tracked, value_of
+from ..core import Array, Data, Node, Notes, Variable, is_tracked, nodes_of, value_of
 from ..core.backprop import FRESH, MIXED, STALE, noted_gradient
 from ..core.operands import fitted
 
@@ -14,28 +14,28 @@ AnyTensor: TypeAlias = Variable[Any]
 
 
 def values_of(tensors: Iterable[AnyTensor]) -> list[Array]:
-    return [tensor.node.value for tensor in tensors]
+    return [node.value for node in nodes_of(tensors)]
 
 
-def update(tensors: Sequence[AnyTensor], values: Iterable[Array]) -> None:
+def update(tensors: Sequence[AnyTensor], values: Sequence[Array]) -> None:
     """Point each tensor at a new leaf, or none of them. The tensors now own those arrays."""
-    nodes = [tensor.node for tensor in tensors]
-    refuse_mixed_gradients(nodes)
-    new = [
-        Node(value, Notes() if old.op else old.notes, old.requires_grad and not old.op)
-        for old, value in zip(nodes, values, strict=True)
-    ]
+    olds = nodes_of(tensors)
+    refuse_mixed_gradients(olds)
     try:
-        _point(tensors, new)
+        _point(tensors, olds, values)
     except KeyboardInterrupt:
-        _point(tensors, new)
+        _point(tensors, olds, values)
         raise
 
 
-def _point(tensors: Sequence[AnyTensor], nodes: list[Node]) -> None:
-    for tensor, node in zip(tensors, nodes, strict=False):
-        tensor._source, tensor._memory = node, None
-        mark_updated(node.notes)
+def _point(tensors: Sequence[AnyTensor], olds: list[Node], values: Sequence[Array]) -> None:
+    for position, tensor in enumerate(tensors):
+        old, value = olds[position], values[position]
+        notes = old.notes
+        tensor._source = Node(value, Notes()) if old.op else Node(value, notes, old.requires_grad)
+        tensor._memory = None
+        if notes.grad is not None:
+            notes.grad_age = STALE
 
 
 def replace_value(tensor: AnyTensor, value: Array) -> None:
@@ -73,13 +73,16 @@ def set_requires_grad(tensor: AnyTensor, wanted: bool) -> None:
 
 def gradient_of(tensor: AnyTensor) -> Array | None:
     """The tensor's gradient as an array, or None."""
-    notes = tensor.node.notes
-    grad = notes.grad
-    return grad if grad is None or type(grad) is np.ndarray else noted_gradient(notes)
+    return gradients_of([tensor])[0]
 
 
 def gradients_of(tensors: Iterable[AnyTensor]) -> list[Array | None]:
-    return [gradient_of(tensor) for tensor in tensors]
+    return [
+        grad
+        if type(grad := node.notes.grad) is np.ndarray or grad is None
+        else noted_gradient(node.notes)
+        for node in nodes_of(tensors)
+    ]
 
 
 def gradient_tensor(tensor: AnyTensor) -> Any:
@@ -111,9 +114,8 @@ def set_gradient(tensor: AnyTensor, grad: Data | None) -> None:
 
 
 def clear_gradients(tensors: Iterable[AnyTensor]) -> None:
-    for tensor in tensors:
-        notes = tensor.node.notes
-        notes.grad, notes.grad_age = None, FRESH
+    for node in nodes_of(tensors):
+        node.notes.grad, node.notes.grad_age = None, FRESH
 
 
 def zero_gradients(tensors: Iterable[AnyTensor]) -> None:
