@@ -77,6 +77,7 @@ ELEMENTWISE = {
     "leaky_relu": (tg.leaky_relu, nonzero),
     "elu": (tg.elu, nonzero),
     "softplus": (tg.softplus, real),
+    "silu": (tg.silu, real),
     "normal_cdf": (tg.gelu, real),
     "approximate_cdf": (lambda x: tg.gelu(x, "tanh"), real),
     "copy": (tg.copy, real),

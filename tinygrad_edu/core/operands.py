@@ -39,11 +39,10 @@ def prepare(
     """
     if len(values) > op.most_inputs:
         raise TypeError(f"{op} takes {op.most_inputs} input(s), but found {len(values)}")
-    if mixed and plain:
-        dtype = _float_type([x for position, x in enumerate(values) if position not in plain])
+    if mixed:
         for position in plain:
-            values[position] = _beside_tensors(values[position], dtype, keep)
-    elif not mixed:  # Python numbers alone must follow NumPy's arithmetic too
+            values[position] = _beside_tensors(values, position, plain, keep)
+    else:  # Python numbers alone must follow NumPy's arithmetic too
         for position in plain or range(len(values)):
             if not isinstance(values[position], np.generic):
                 values[position] = as_array(values[position])
@@ -70,10 +69,12 @@ def _as_floats(values: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _beside_tensors(data: object, dtype: type[np.floating[Any]], keep: bool) -> Array:
+def _beside_tensors(values: list[Any], position: int, plain: list[int], keep: bool) -> Array:
+    data = values[position]
     array = as_array(data)
-    if array.dtype.kind == "f" and (not array.ndim or isinstance(data, list | tuple)):
-        array = array.astype(dtype)  # a number or a list never turns float32 into float64
+    if array.dtype.kind == "f" and (not array.ndim or isinstance(data, (list, tuple))):
+        # A number or a list never turns a float32 tensor into float64.
+        array = array.astype(_float_type([x for p, x in enumerate(values) if p not in plain]))
     elif keep:
         array = array.copy("K")
     return array if array.ndim else array[()]

@@ -4,20 +4,23 @@
 this file cannot make out is unknown, and a conversion with an unknown caller is refused.
 """
 
+import contextlib
 import dis
 import functools
+import gc
 import inspect
+from collections.abc import Sequence
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _NO_FALLING_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_", "RAISE_", "RERAISE")
-_IDLE = ("PUSH_NULL", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "KW_NAMES", "PRECALL")
+_IDLE = ("PUSH_NULL", "EXTENDED_ARG", "NOP", "NOT_TAKEN", "KW_NAMES", "PRECALL", "POP_", "JUMP")
 _VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FAST", "LOAD_DEREF")
 
 
 class Step(NamedTuple):
     opname: str
-    argument: object
+    argument: Any
     depth: int  # of the stack after this step, counted from where the call began
 
 
@@ -47,7 +50,7 @@ def _call_at(code: CodeType, offset: int) -> Call:
     while depth > 0 and at > 0:  # walk back, until the stack is as it was before the call
         at, jumped = _step_before(program, at)
         for opname, argument, effect in reversed(_parts(program[at], jumped)):
-            if depth > 0 and opname not in _IDLE:
+            if depth > 0 and not opname.startswith(_IDLE):
                 steps.insert(0, Step(opname, argument, depth))
             depth -= effect if depth > 0 else 0
     # The function takes two places on the stack, and each argument one more.
@@ -69,7 +72,8 @@ def _parts(step: dis.Instruction, jumped: bool) -> list[tuple[str, object, int]]
         first = ("LOAD_FAST", 1) if step.opname.startswith("LOAD") else ("STORE_FAST", -1)
         second = ("STORE_FAST", -1) if step.opname.endswith("STORE_FAST") else ("LOAD_FAST", 1)
         return [(first[0], step.argval[0], first[1]), (second[0], step.argval[1], second[1])]
-    return [(step.opname, step.argval, dis.stack_effect(step.opcode, step.arg, jump=jumped))]
+    opname = "BINARY_SUBSCR" if (step.opname, step.argrepr) == ("BINARY_OP", "[]") else step.opname
+    return [(opname, step.argval, dis.stack_effect(step.opcode, step.arg, jump=jumped))]
 
 
 def dotted_name(steps: list[Step]) -> list[str]:
@@ -80,13 +84,28 @@ def dotted_name(steps: list[Step]) -> list[str]:
 
 
 def looked_up(steps: list[Step], frame: FrameType) -> object:
-    """What a dotted name stands for in the frame, or None. No code of the user's runs."""
-    if not (names := dotted_name(steps)):
-        return None
-    scopes = [frame.f_globals, frame.f_builtins]
-    if steps[0].opname != "LOAD_GLOBAL":
-        scopes.insert(0, frame.f_locals)
-    found = next((scope[names[0]] for scope in scopes if names[0] in scope), None)
-    for name in names[1:]:
-        found = inspect.getattr_static(found, name, None)
-    return found
+    """The value of names, attributes and items, such as `self.states[t]`. Of anything else, None.
+
+    No code of the user's runs.
+    """
+    stack: list[Any] = []
+    for opname, argument, _ in steps:
+        if opname.startswith(_VARIABLES):
+            local = [] if opname == "LOAD_GLOBAL" else [frame.f_locals]
+            scopes = [*local, frame.f_globals, frame.f_builtins]
+            stack.append(next((scope[argument] for scope in scopes if argument in scope), None))
+        elif opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            stack.append(argument)
+        elif opname in ("LOAD_ATTR", "LOAD_METHOD") and stack:
+            stack.append(inspect.getattr_static(stack.pop(), argument, None))
+        elif opname == "BINARY_SUBSCR" and stack[1:] and type(stack[-2]) in (list, tuple, dict):
+            with contextlib.suppress(LookupError, TypeError):
+                stack[-2:] = [stack[-2][stack[-1]]]
+        else:
+            return None
+    return stack[0] if len(stack) == 1 else None
+
+
+def is_an_item(thing: object) -> bool:
+    """Whether some list or tuple holds `thing`. This searches all of memory."""
+    return any(isinstance(holder, Sequence) for holder in gc.get_referrers(thing))

@@ -8,14 +8,14 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from traceback import walk_stack
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
 from .. import ops
 from ..core import Variable, is_tracked
-from .caller import Step, call_in, dotted_name, looked_up
+from .caller import Call, Step, call_in, dotted_name, is_an_item, looked_up
 
 # On the user's own line: the conversion asked for, and tests whose answer has no gradient.
 _TO_FLOAT = (float, math.isnan, math.isinf, math.isfinite, math.isclose)
@@ -28,6 +28,7 @@ _FIXES = (
     "np.array([a, b]), array @ t for array.dot(t), tg.matmul(frame, t) for frame @ t, and a Tensor "
     "for an array that you fill. Where no gradient should pass, write t.item() or t.detach()."
 )
+_lines_that_pass_tensors: set[tuple[CodeType, int]] = set()
 _strict: ContextVar[str | None] = ContextVar("differentiating", default=None)
 
 
@@ -64,7 +65,7 @@ def check_implicit(tensor: Variable[Any], frame: FrameType, to_array: bool, copy
     node = tensor.node
     if node.op is not None and node.notes.grad is not None:
         return  # backward has passed through it, so this is logging
-    caller = _unwanted_caller(frame, to_array, copy)
+    caller = _unwanted_caller(tensor, frame, to_array, copy)
     if caller:
         raise GraphDropped(
             f"{caller} converted a tensor that requires a gradient to plain numbers, which would "
@@ -72,7 +73,7 @@ def check_implicit(tensor: Variable[Any], frame: FrameType, to_array: bool, copy
         )
 
 
-def _unwanted_caller(frame: FrameType, to_array: bool, copy: bool) -> str | None:
+def _unwanted_caller(tensor: object, frame: FrameType, to_array: bool, copy: bool) -> str | None:
     call = call_in(frame)
     if call.instruction.argrepr == "%":
         return None  # "%.3f" % loss
@@ -81,11 +82,8 @@ def _unwanted_caller(frame: FrameType, to_array: bool, copy: bool) -> str | None
     function = looked_up(call.function, frame)
     if not to_array and (_is_among(function, _TO_FLOAT) or _maps_float(call.argument)):
         return None
-    if to_array and _is_among(function, _TO_ARRAY):
-        # np.array asks its own argument for a copy, but not the items of a list.
-        in_list = not copy if function is np.array else _is_list(call.argument, frame)
-        if not in_list:
-            return None
+    if to_array and _is_among(function, _TO_ARRAY) and (copy or _is_argument(tensor, call, frame)):
+        return None
     if call.instruction.opname.startswith("STORE_S"):
         return "writing into a plain array"
     last_name = [str(step.argument) for step in call.function[-1:]]
@@ -121,14 +119,12 @@ def _maps_float(argument: list[Step]) -> bool:
     return [step.argument for step in argument[:2]] == ["map", "float"]
 
 
-def _is_list(argument: list[Step], frame: FrameType) -> bool:
-    if dotted_name(argument):
-        found = looked_up(argument, frame)
-        return isinstance(found, Collection) and not isinstance(found, Variable)
-    last = argument[-1].opname if argument else "BUILD_LIST"
-    is_display = last.startswith(("BUILD_", "LIST_"))
-    is_comprehension = last == "STORE_FAST" or any(
-        getattr(step.argument, "co_name", step.argument) in ("<listcomp>", "list", "tuple")
-        for step in argument[:1] + [s for s in argument if s.depth == 3 and "CONST" in s.opname]
-    )
-    return is_display or is_comprehension
+def _is_argument(tensor: object, call: Call, frame: FrameType) -> bool:
+    """NumPy asks the items of a list just as it asks its own argument, unless it wants a copy."""
+    found, line = looked_up(call.argument, frame), (frame.f_code, frame.f_lasti)
+    if isinstance(found, Collection):
+        return found is tensor
+    if line not in _lines_that_pass_tensors and is_an_item(tensor):
+        return False
+    _lines_that_pass_tensors.add(line)  # so that a loop does not search again and again
+    return True

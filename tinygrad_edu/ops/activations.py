@@ -79,13 +79,12 @@ logaddexp = register_op(
 )
 
 
-@unary
-@composite
-def silu(x: Array) -> Array:
-    """`x * sigmoid(x)`."""
-    x = arraylike(x)
-    return x * sigmoid(x)
+def _silu_rule(grad: Array, output: Array, x: Array) -> Array:
+    gate = sigmoid(x)
+    return grad * (gate + output * (1 - gate))
 
+
+silu = register_op("silu", lambda x: x * _sigmoid(x), _silu_rule, floats=True)
 
 normal_cdf = register_op(
     "normal_cdf",
