@@ -95,7 +95,7 @@ def test_a_single_column_goes_by_name_too():
 
 def test_the_graph_shows_the_sigmoid(tmp_path):
     model = fitted()
-    for scale in (1,):
+    for scale in (1, 1000):
         tg.draw(model.loss(scale * X, y), tmp_path / "graph.svg")
         assert ">sigmoid<" in (tmp_path / "graph.svg").read_text("utf-8")
 

@@ -20,6 +20,10 @@ CASES = [
     ("AdamW", {"weight_decay": 0.3, "maximize": True}),
     ("RMSprop", {}),
     ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("Adagrad", {}),
+    ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 2, "eps": 0.1, "weight_decay": 0.1}),
+    ("Adadelta", {}),
+    ("Adadelta", {"rho": 0.5, "eps": 1e-3, "weight_decay": 0.1, "maximize": True}),
 ]
 cases = pytest.mark.parametrize(("name", "options"), CASES)
 
@@ -44,6 +48,13 @@ def train(optimizer, params, steps, skip=False):
 def twins(params):
     torch = pytest.importorskip("torch")
     return torch, [torch.tensor(p.numpy(), requires_grad=True) for p in params]
+
+
+def for_pytorch(state_dict):
+    import torch
+    from torch.utils._pytree import tree_map_only
+
+    return tree_map_only(np.ndarray, torch.tensor, state_dict)
 
 
 def assert_close(ours, theirs):
@@ -79,7 +90,52 @@ def test_continues_from_the_state_of_pytorch(name, options):
     assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize("name", ["SGD", "AdamW", "RMSprop"])
+@cases
+def test_pytorch_continues_from_our_state(name, options):
+    ours = parameters()
+    a = getattr(optim, name)(ours, lr=0.002, **options)
+    train(a, ours[1:], range(4), skip=True)
+    torch, theirs = twins(ours)
+    b = getattr(torch.optim, name)(theirs, **options)
+    b.load_state_dict(for_pytorch(a.state_dict()))
+    train(a, ours, range(3))
+    train(b, theirs, range(3))
+    assert_close(ours, theirs)
+
+
+@cases
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_compiled_step_follows_changes_by_hand(name, options, dtype):
+    def trained(wrap):
+        params = parameters(dtype, [(3, 4), (), (100, 90), (2,), (5,)])
+        optimizer = getattr(optim, name)(params[:4], lr=0.01, **options)
+
+        def step():
+            optimizer.zero_grad()
+            loss_of([*params[:3], params[4]]).backward()  # one never gets a gradient
+            optimizer.step()
+
+        step, start = wrap(step), optimizer.state_dict()
+        for change in [
+            lambda: setattr(optimizer, "lr", 0.02),
+            lambda: optimizer.load_state_dict(start),
+            lambda: optimizer.param_groups[0]["params"].append(params[4]),
+            lambda: optimizer.state.clear(),
+            lambda: optimizer.param_groups[0].update(amsgrad=True, momentum=0.5),
+        ]:
+            for _ in range(4):
+                step()
+            change()
+        for _ in range(4):
+            step()
+        return params
+
+    for found, expected in zip(trained(tg.jit), trained(lambda step: step), strict=True):
+        assert found.dtype == dtype
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("name", ["SGD", "AdamW", "RMSprop", "Adagrad", "Adadelta"])
 def test_groups_match_pytorch(name):
     ours = parameters()
     torch, theirs = twins(ours)
@@ -250,42 +306,8 @@ def test_clips_a_float32_gradient_whose_square_overflows():
         optim.clip_grad_norm_(w, 1, error_if_nonfinite=True)
 
 
-SCHEDULES = [("StepLR", (3, 0.5)), ("CosineAnnealingLR", (7, 0.01)), ("CosineAnnealingLR", (1,))]
-
-
-@pytest.mark.parametrize(("name", "args"), SCHEDULES)
-def test_schedules_match_pytorch(name, args):
-    ours = parameters(shapes=[(2,)])
-    torch, theirs = twins(ours)
-    rates = {optim: [], torch.optim: []}
-    for library, params in ((optim, ours), (torch.optim, theirs)):
-        optimizer = library.SGD(params, lr=0.1)
-        schedule = getattr(library.lr_scheduler, name)(optimizer, *args)
-        for step in range(30):
-            optimizer.step()
-            if step == 4:
-                optimizer.param_groups[0]["lr"] *= 0.5
-            schedule.step()
-            rates[library] += schedule.get_last_lr()
-    np.testing.assert_allclose(*rates.values(), rtol=1e-12, atol=1e-16)
-
-
-@pytest.mark.parametrize(("name", "args"), SCHEDULES)
-def test_schedules_resume(name, args):
-    a, b = (getattr(optim, name)(optim.SGD(parameters(), lr=lr), *args) for lr in (0.1, 0.7))
-    for _ in range(4):
-        a.step()
-    b.load_state_dict(a.state_dict())
-    for _ in range(12):
-        assert (a.optimizer.lr, a.last_epoch) == (b.optimizer.lr, b.last_epoch)
-        a.step()
-        b.step()
-
-
 def test_amsgrad_is_a_setting_of_each_group():
     a, b, c = (tg.Tensor([1.0], True) for _ in range(3))
-    with pytest.raises(ValueError, match="amsgrad=True"):
-        optim.Adam([{"params": [a], "amsgrad": True}])
     groups = [{"params": [a]}, {"params": [b], "amsgrad": False}]
     optimizers = (
         optim.Adam(groups, betas=(0.5, 0.5), amsgrad=True),

@@ -136,7 +136,7 @@ class NeuralNetwork(nn.Module):
         """After `network.output = nn.Linear(...)`, the optimizer still has the old weights."""
         tensors = self.hidden.weight, self.hidden.bias, self.output.weight, self.output.bias
         if not self._seen.tensors.issuperset(tensors):
-            known = self._seen.tensors.union(self.optimizer.params)
+            known = self._seen.tensors.union(self.optimizer.parameters())
             if new := [tensor for tensor in tensors if tensor not in known]:
                 self.optimizer.add_param_group({"params": new, "lr": self.learning_rate})
             self._seen.tensors.update(tensors)

@@ -1,7 +1,7 @@
 """Parameters that share their settings."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +11,13 @@ from ..core import Array, DuckArray, own_copy, value_of
 from ..tensors import Tensor
 from ..writes.updates import update
 
-_AMOUNTS = ("lr", "momentum", "dampening", "weight_decay", "eps", "alpha", "gamma", "eta_min")
+_AMOUNTS = {
+    "alpha", "dampening", "eps", "eta_min", "gamma", "initial_accumulator_value", "lr", "lr_decay",
+    "momentum", "rho", "weight_decay",
+}  # fmt: skip
 
 
-class ParamGroup(Mapping[str, Any]):
+class ParamGroup(MutableMapping[str, Any]):
     """Some parameters and their settings: `group["lr"]` and `group.lr` are the same thing."""
 
     params: list[Tensor]
@@ -24,44 +27,52 @@ class ParamGroup(Mapping[str, Any]):
         def __getattr__(self, name: str) -> Any: ...  # each optimizer has settings of its own
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        self._rate = Tensor(0.0, name="learning rate")  # a tensor, so that `jit` sees it change
         self.update(settings)
 
     @property
-    def lr(self) -> Array:
-        return as_number(value_of(self._rate))
+    def lr(self) -> float:
+        return as_number(vars(self)["lr"].node.value)
 
     @lr.setter
-    def lr(self, lr: Array) -> None:
-        update([self._rate], [own_copy(value_of(lr).astype(np.float64))])
-
-    def __setitem__(self, name: str, setting: Any) -> None:
-        setattr(self, name, checked(name, setting))
-
-    def update(self, *args: Any, **settings: Any) -> None:
-        for name, setting in dict(*args, **settings).items():
-            self[name] = setting
+    def lr(self, lr: float) -> None:
+        if "lr" not in vars(self):  # kept in a tensor, so that one compiled step serves every rate
+            vars(self)["lr"] = Tensor(0.0, name="learning rate")
+        update([vars(self)["lr"]], [own_copy(value_of(lr).astype(np.float64))])
 
     def __getitem__(self, name: str) -> Any:
         return self.lr if name == "lr" else vars(self)[name]
 
+    def __setitem__(self, name: str, setting: Any) -> None:
+        if name == "lr":
+            self.lr = checked(name, setting)
+        else:
+            vars(self)[name] = checked(name, setting)
+
+    def __delitem__(self, name: str) -> None:
+        del vars(self)[name]
+
     def __iter__(self) -> Iterator[str]:
-        return ("lr" if name == "_rate" else name for name in vars(self))
+        return iter(vars(self))
 
     def __len__(self) -> int:
         return len(vars(self))
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
 
     def __repr__(self) -> str:
         return repr(dict(self))
 
 
-def as_number(value: Array) -> Array:
+def as_number(value: Array) -> float:
     """A Python number, which is quick and never turns float32 into float64."""
     return value.as_number() if isinstance(value, DuckArray) else float(value)
 
 
 def checked(name: str, setting: Any) -> Any:
-    """A setting in plain Python numbers, or an error that says what is wrong with it."""
+    """A setting in plain Python values, or an error that says what is wrong with it."""
+    if name == "params":
+        return listed(setting)
     if name == "betas":
         if np.shape(setting) != (2,) or not all(0 <= beta < 1 for beta in setting):
             raise ValueError(f"betas must be two numbers from 0 to below 1, but is {setting!r}")
@@ -96,3 +107,15 @@ def listed(params: Any) -> list[Tensor]:
                 "or a list of Tensor(data, requires_grad=True)"
             )
     return list(dict.fromkeys(tensors))
+
+
+def refuse_untrainable(params: list[Tensor]) -> None:
+    """`params` are those of all of an optimizer's groups."""
+    if len(listed(params)) < len(params):
+        raise ValueError("a parameter is in two groups, or twice in one: keep it in one place")
+    for param in params:
+        if param.op is not None:
+            raise ValueError(
+                f"cannot optimize the result of {param.op} (shape {param.shape}), only a leaf: "
+                "compute the starting values first, then Tensor(values, requires_grad=True)"
+            )

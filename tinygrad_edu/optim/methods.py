@@ -1,18 +1,18 @@
 """The update formulas. Those in place (`*=`, `+=`) only ever change moments and temporaries."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core import Array
-from ..writes.updates import gradients_of, update, values_of
+from .elementwise import ElementwiseOptimizer
 from .groups import ParamGroup
-from .optimizer import Optimizer, Setting
+from .optimizer import Params, Setting
 
 
-class SGD(Optimizer):
+class SGD(ElementwiseOptimizer):
     """Gradient descent, with momentum if asked.
 
     >>> from tinygrad_edu import Tensor
@@ -24,12 +24,11 @@ class SGD(Optimizer):
     [0.5, 1.0]
     """
 
-    moments = ("momentum_buffer",)
     momentum, dampening, nesterov = Setting(), Setting(), Setting()
 
     def __init__(
         self,
-        params: Any,
+        params: Params,
         lr: float = 1e-3,
         momentum: float = 0,
         dampening: float = 0,
@@ -46,120 +45,65 @@ class SGD(Optimizer):
         settings = {"lr": lr, "momentum": momentum, "dampening": dampening, "nesterov": nesterov}
         super().__init__(params, {**settings, "weight_decay": weight_decay, "maximize": maximize})
 
+    def moments(self, group: ParamGroup) -> tuple[str, ...]:
+        return ("momentum_buffer",) if group.momentum else ()
+
     def formula(
-        self, group: ParamGroup, step: Array, value: Array, grad: Array, *moments: Array
-    ) -> Any:
-        [velocity] = moments
+        self, group: ParamGroup, lr: float, step: float, value: Array, grad: Array, *moments: Array
+    ) -> Sequence[Array]:
         grad = _downhill(group, value, grad, group.weight_decay)
+        if not group.momentum:
+            return [grad * _steady(-lr, grad)]
         news = grad
         if group.dampening:  # the first step is not dampened
-            news = grad * _cast(1 - group.dampening * (step > 1), grad.dtype)
-        velocity = _average(velocity, news, group.momentum)
+            news = grad * _cast(1 - group.dampening * (step > 1), grad)
+        velocity = _average(moments[0], news, _steady(group.momentum, grad))
         direction = grad + group.momentum * velocity if group.nesterov else velocity
-        return direction * _cast(-group.lr, grad.dtype), velocity
-
-    def _update(self, wanted: Any = None) -> None:
-        """Without momentum there is no state, and joining small parameters would not pay."""
-        params, values, with_momentum = [], [], False
-        for group in self.param_groups:
-            if group.momentum:
-                with_momentum = True
-                continue
-            rate, olds = None, values_of(group.params)
-            for position, grad in enumerate(gradients_of(group.params)):
-                if grad is not None:
-                    value = olds[position]
-                    if rate is None or rate.dtype is not value.dtype:
-                        rate = _constant(-group.lr, value.dtype)
-                    new = _downhill(group, value, grad, group.weight_decay) * rate
-                    new += value
-                    params.append(group.params[position])
-                    values.append(new)
-        if with_momentum:
-            super()._update(lambda group: group.momentum)
-        update(params, values)
+        return direction * _steady(-lr, grad), velocity
 
 
-class Adam(Optimizer):
-    """Steps along the gradient's running mean, divided by its running root mean square."""
+class Adagrad(ElementwiseOptimizer):
+    """Steps along the gradient, divided by the root of the sum of all its squares so far."""
 
-    moments: tuple[str, ...] = ("exp_avg", "exp_avg_sq")
-    betas, eps = Setting(), Setting()
+    lr_decay, eps = Setting(), Setting()
 
     def __init__(
         self,
-        params: Any,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
+        params: Params,
+        lr: float = 1e-2,
+        lr_decay: float = 0,
         weight_decay: float = 0,
-        amsgrad: bool = False,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
         *,
         maximize: bool = False,
-        decoupled_weight_decay: bool = False,
     ) -> None:
-        self.moments += ("max_exp_avg_sq",) * bool(amsgrad)
-        settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        variants = {"amsgrad": amsgrad, "decoupled_weight_decay": decoupled_weight_decay}
-        super().__init__(params, {**settings, **variants, "maximize": maximize})
+        settings = {"lr": lr, "lr_decay": lr_decay, "eps": eps, "weight_decay": weight_decay}
+        start = {"initial_accumulator_value": initial_accumulator_value}
+        super().__init__(params, {**settings, **start, "maximize": maximize})
 
-    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
-        if param_group.get("amsgrad") and not self.defaults["amsgrad"]:
-            raise ValueError(
-                "a group asks for amsgrad, but the optimizer keeps no maxima: pass amsgrad=True "
-                "to the optimizer, and set it to False in the other groups"
-            )
-        super().add_param_group(param_group)
+    def moments(self, group: ParamGroup) -> tuple[str, ...]:
+        return ("sum",)
 
     def formula(
-        self, group: ParamGroup, step: Array, value: Array, grad: Array, *moments: Array
-    ) -> Any:
-        (beta1, beta2), lr, decoupled = group.betas, group.lr, group.decoupled_weight_decay
-        grad = _downhill(group, value, grad, 0 if decoupled else group.weight_decay)
-        keep1, take1, keep2, take2 = _weights(grad.dtype, beta1, beta2)
-        mean = _average(moments[0], grad * take1, keep1)
-        square = _average(moments[1], _scaled_square(grad, take2), keep2)
-        peak = [*moments[2:]]
-        if group.amsgrad:
-            peak[0] += np.maximum(square - peak[0], 0)
-        # The averages start at 0, so early on they are too small by these factors.
-        mean_bias, root_bias = 1 - beta1**step, (1 - beta2**step) ** 0.5
-        root = np.sqrt(peak[0] if group.amsgrad else square)
-        root += _cast(group.eps * root_bias, root.dtype)
-        change = mean / root
-        change *= _cast(-lr * root_bias / mean_bias, root.dtype)
-        if decoupled and group.weight_decay:
-            change -= value * _cast(lr * group.weight_decay, value.dtype)
-        return change, mean, square, *peak
+        self, group: ParamGroup, lr: float, step: float, value: Array, grad: Array, *moments: Array
+    ) -> Sequence[Array]:
+        [squares] = moments
+        grad = _downhill(group, value, grad, group.weight_decay)
+        squares += grad * grad
+        change = _over_root(grad, squares, group.eps)
+        change *= _cast(-lr / (1 + (step - 1) * group.lr_decay), grad)
+        return change, squares
 
 
-class AdamW(Adam):
-    """Adam, with a weight decay that shrinks the weights directly, not through the moments."""
-
-    def __init__(
-        self,
-        params: Any,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 1e-2,
-        amsgrad: bool = False,
-        *,
-        maximize: bool = False,
-    ) -> None:
-        options = {"maximize": maximize, "decoupled_weight_decay": True}
-        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **options)
-
-
-class RMSprop(Optimizer):
+class RMSprop(ElementwiseOptimizer):
     """Steps along the gradient, divided by its running root mean square."""
 
-    moments = ("square_avg", "grad_avg", "momentum_buffer")
     alpha, eps, momentum, centered = Setting(), Setting(), Setting(), Setting()
 
     def __init__(
         self,
-        params: Any,
+        params: Params,
         lr: float = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
@@ -173,21 +117,125 @@ class RMSprop(Optimizer):
         variants = {"momentum": momentum, "centered": centered, "maximize": maximize}
         super().__init__(params, {**settings, **variants})
 
+    def moments(self, group: ParamGroup) -> tuple[str, ...]:
+        centered = ("grad_avg",) if group.centered else ()
+        return ("square_avg", *centered, *(("momentum_buffer",) if group.momentum else ()))
+
     def formula(
-        self, group: ParamGroup, step: Array, value: Array, grad: Array, *moments: Array
-    ) -> Any:
-        square, mean, velocity = moments
+        self, group: ParamGroup, lr: float, step: float, value: Array, grad: Array, *moments: Array
+    ) -> Sequence[Array]:
         grad = _downhill(group, value, grad, group.weight_decay)
-        spread = square = _average(square, _scaled_square(grad, 1 - group.alpha), group.alpha)
+        keep, take = _weights(grad.dtype, group.alpha)
+        spread = _average(moments[0], _scaled_square(grad, take), keep)
+        kept = [spread]
         if group.centered:
-            mean = _average(mean, grad * (1 - group.alpha), group.alpha)
-            spread = np.maximum(square - mean * mean, 0)  # rounding can take it below 0
-        root = np.sqrt(spread)
-        root += group.eps
-        direction = grad / root
+            kept.append(mean := _average(moments[1], grad * take, keep))
+            spread = np.maximum(spread - mean * mean, 0)  # rounding can take it below 0
+        direction = _over_root(grad, spread, group.eps)
         if group.momentum:
-            direction = velocity = _average(velocity, direction, group.momentum)
-        return direction * _cast(-group.lr, grad.dtype), square, mean, velocity
+            kept.append(direction := _average(moments[-1], direction, group.momentum))
+        return direction * _steady(-lr, grad), *kept
+
+
+class Adadelta(ElementwiseOptimizer):
+    """RMSprop whose steps are also scaled by the running root mean square of the earlier steps."""
+
+    rho, eps = Setting(), Setting()
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        if not 0 <= rho <= 1:
+            raise ValueError(f"rho must be from 0 to 1, but is {rho}")
+        settings = {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, {**settings, "maximize": maximize})
+
+    def moments(self, group: ParamGroup) -> tuple[str, ...]:
+        return "square_avg", "acc_delta"
+
+    def formula(
+        self, group: ParamGroup, lr: float, step: float, value: Array, grad: Array, *moments: Array
+    ) -> Sequence[Array]:
+        grad = _downhill(group, value, grad, group.weight_decay)
+        keep, take = _weights(grad.dtype, group.rho)
+        square = _average(moments[0], _scaled_square(grad, take), keep)
+        ratio = moments[1] + group.eps
+        ratio /= square + group.eps
+        delta = np.sqrt(ratio)
+        delta *= grad
+        delta_square = _average(moments[1], _scaled_square(delta, take), keep)
+        delta *= _steady(-lr, grad)
+        return delta, square, delta_square
+
+
+class Adam(ElementwiseOptimizer):
+    """Steps along the gradient's running mean, divided by its running root mean square."""
+
+    betas, eps, amsgrad = Setting(), Setting(), Setting()
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        variants = {"amsgrad": amsgrad, "decoupled_weight_decay": decoupled_weight_decay}
+        super().__init__(params, {**settings, **variants, "maximize": maximize})
+
+    def moments(self, group: ParamGroup) -> tuple[str, ...]:
+        names = "exp_avg", "exp_avg_sq", "max_exp_avg_sq"
+        return names if group.amsgrad else names[:2]
+
+    def formula(
+        self, group: ParamGroup, lr: float, step: float, value: Array, grad: Array, *moments: Array
+    ) -> Sequence[Array]:
+        (beta1, beta2), decoupled = group.betas, group.decoupled_weight_decay
+        grad = _downhill(group, value, grad, 0 if decoupled else group.weight_decay)
+        keep1, take1, keep2, take2 = _weights(grad.dtype, beta1, beta2)
+        mean = _average(moments[0], grad * take1, keep1)
+        square = _average(moments[1], _scaled_square(grad, take2), keep2)
+        peak = [*moments[2:]]
+        if group.amsgrad:
+            peak[0] += np.maximum(square - peak[0], 0)
+        # The averages start at 0, so early on they are too small by these factors.
+        mean_bias, root_bias = 1 - beta1**step, (1 - beta2**step) ** 0.5
+        change = _over_root(mean, peak[0] if peak else square, _cast(group.eps * root_bias, grad))
+        change *= _cast(-lr * root_bias / mean_bias, grad)
+        if decoupled and group.weight_decay:
+            change -= value * _cast(lr * group.weight_decay, grad)
+        return change, mean, square, *peak
+
+
+class AdamW(Adam):
+    """Adam, with a weight decay that shrinks the weights directly, not through the moments."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        options = {"maximize": maximize, "decoupled_weight_decay": True}
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **options)
 
 
 def _downhill(group: ParamGroup, value: Array, grad: Array, weight_decay: float) -> Array:
@@ -196,28 +244,38 @@ def _downhill(group: ParamGroup, value: Array, grad: Array, weight_decay: float)
     return grad + weight_decay * value if weight_decay else grad
 
 
-def _average(moment: Array, news: Array, keep: Array) -> Array:
+def _average(moment: Array, news: Array, keep: Array | float) -> Array:
     moment *= keep
     moment += news
     return moment
 
 
-def _scaled_square(grad: Array, scale: Array) -> Array:
+def _scaled_square(grad: Array, scale: Array | float) -> Array:
     square = grad * scale
     square *= grad
     return square
 
 
+def _over_root(x: Array, square: Array, eps: float) -> Array:
+    root: Array = np.sqrt(square)
+    root += eps
+    return x / root
+
+
 @functools.lru_cache(64)
-def _weights(dtype: Any, *betas: float) -> list[Array]:
+def _weights(dtype: np.dtype[Any], *betas: float) -> list[Array]:
+    """Each beta and 1 - beta."""
     return [_constant(weight, dtype) for beta in betas for weight in (beta, 1 - beta)]
 
 
-def _constant(number: Array, dtype: Any) -> Array:
-    """For a number that is used again: NumPy takes a 0-d array sooner than a Python number."""
-    return np.array(number, dtype) if isinstance(number, float) else number.astype(dtype)
+_constant = functools.lru_cache(64)(np.array)  # NumPy takes a 0-d array sooner than a Python number
 
 
-def _cast(number: Array, dtype: Any) -> Array:
+def _steady(number: Any, like: Array) -> Any:
+    """`_cast`, for a number that is the same in most steps."""
+    return _constant(number, like.dtype) if type(number) is float else number.astype(like.dtype)
+
+
+def _cast(number: Any, like: Array) -> Any:
     """In a traced step, numbers made from the rate or the step count are float64 arrays."""
-    return number if isinstance(number, float) else number.astype(dtype)
+    return number if isinstance(number, float) else number.astype(like.dtype)

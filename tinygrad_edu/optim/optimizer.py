@@ -1,15 +1,24 @@
-"""What all optimizers share: parameter groups, the step, and saving their state."""
+"""What all optimizers share: parameter groups, a state for each parameter, and saving both."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
 
-from ..core import Array, using, value_of
+from ..core import Array, value_of
+from ..core.operands import user_frame
 from ..tensors import Tensor
-from ..writes.updates import clear_gradients, gradients_of, refuse_mixed_gradients, zero_gradients
-from .buckets import Bucket, buckets_for
-from .groups import ParamGroup, checked, listed
+from ..writes.updates import clear_gradients, zero_gradients
+from .groups import ParamGroup, checked, refuse_untrainable
+
+# Tensors, or groups of them such as `{"params": tensors, "lr": 0.1}`.
+Params = Tensor | Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Mapping[str, Any]]
+
+
+class NoGradientWarning(UserWarning):
+    """`step()` found nothing to do."""
 
 
 class Setting:
@@ -19,152 +28,127 @@ class Setting:
         self.name = name
 
     def __get__(self, optimizer: "Optimizer | None", owner: type | None = None) -> Any:
-        return self if optimizer is None else optimizer.param_groups[0][self.name]
+        if optimizer is None:
+            return self
+        holders = [group for group in optimizer.param_groups if self.name in vars(group)]
+        return (holders[0] if holders else vars(optimizer))[self.name]
 
     def __set__(self, optimizer: "Optimizer", setting: Any) -> None:
-        for group in optimizer.param_groups:
-            group[self.name] = setting
+        groups = getattr(optimizer, "param_groups", [])
+        for holder in groups or [vars(optimizer)]:  # a subclass may set it before it has groups
+            holder[self.name] = setting
 
 
 class Optimizer:
-    """A subclass names its `moments` and writes its `formula`."""
+    """A subclass writes `step`, and keeps what it remembers of a parameter in `state[param]`.
 
-    moments: tuple[str, ...] = ()
-    lr, weight_decay, maximize = Setting(), Setting(), Setting()
+    >>> from tinygrad_edu import Tensor
+    >>> class SignDescent(Optimizer):
+    ...     def step(self):
+    ...         for group in self.param_groups:
+    ...             for param in group["params"]:
+    ...                 param.data -= group["lr"] * np.sign(param.grad)
+    >>> w = Tensor([1.0, -2.0], requires_grad=True)
+    >>> (w * w).sum().backward()
+    >>> SignDescent([w], {"lr": 0.5}).step()
+    >>> w.tolist()
+    [0.5, -1.5]
+    """
 
-    def __init__(self, params: Any, defaults: Mapping[str, Any]) -> None:
+    lr = Setting()
+    schedule_steps: Tensor | None = None  # how far the newest schedule on it has come
+
+    def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
         self.defaults = {name: checked(name, setting) for name, setting in defaults.items()}
         self.param_groups: list[ParamGroup] = []
-        self.params: list[Tensor] = []
-        self._buckets: list[Bucket] = []
+        self.state: MutableMapping[Tensor, MutableMapping[str, Any]] = defaultdict(dict)
         for group in _as_groups(params):
             self.add_param_group(group)
-        if not self.params:
+        if not (tensors := self.parameters()):
             raise ValueError(
                 f"{type(self).__name__} found no parameters: the model has none, or an iterator "
                 "over them was already used up"
             )
-        if not any(param.requires_grad or type(param) is not Tensor for param in self.params):
+        if not any(p.requires_grad or type(p) is not p.result_class for p in tensors):
             raise ValueError(  # a frozen nn.Parameter may be thawed later, so it passes
                 "none of the tensors requires a gradient, so none would be trained: create them "
                 "with requires_grad=True, or pass model.parameters() instead of its state_dict()"
             )
 
-    def formula(self, group: Any, step: Array, value: Array, grad: Array, *moments: Array) -> Any:
-        """Return a new array to add to `value`, then the moments, updated in place."""
-        raise NotImplementedError(f"{type(self).__name__} needs a formula() or its own step()")
+    def parameters(self) -> list[Tensor]:
+        """The parameters of all groups."""
+        return [param for group in self.param_groups for param in group["params"]]
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Train more parameters, with settings of their own: `{"params": ..., "lr": 0.1}`."""
         if "params" not in param_group:
             raise ValueError(f"a parameter group needs 'params', but has only {[*param_group]}")
-        params, known = listed(param_group["params"]), set(self.params)
-        for param in params:
-            if param.op is not None:
-                raise ValueError(
-                    f"cannot optimize the result of {param.op} (shape {param.shape}), only a leaf: "
-                    "compute the starting values first, then Tensor(values, requires_grad=True)"
-                )
-            if param in known:
-                raise ValueError(f"a parameter of shape {param.shape} is in two groups: keep one")
-        group = ParamGroup({**self.defaults, **param_group, "params": params})
+        group = ParamGroup({**self.defaults, **param_group})
+        refuse_untrainable(self.parameters() + group.params)
         self.param_groups.append(group)
-        self.params += params
-        self._buckets += buckets_for(group, self.moments)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        (clear_gradients if set_to_none else zero_gradients)(self.params)
+        for group in self.param_groups:
+            (clear_gradients if set_to_none else zero_gradients)(group["params"])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. A `closure` first computes the loss."""
-        loss = None
-        if closure is not None:
-            with using(recording=True):
-                loss = closure()
-        self._update()
-        return loss
+        raise NotImplementedError(f"{type(self).__name__} has no step(self): write one")
 
-    def _update(self, wanted: Callable[[ParamGroup], Any] | None = None) -> None:
-        work = []
-        for bucket in self._buckets:
-            if wanted and not wanted(bucket.group):
-                continue
-            grads, dtype, missing = gradients_of(bucket.params), bucket.dtype, 0
-            for grad in grads:
-                if grad is None:
-                    missing += 1
-                elif grad.dtype != dtype:
-                    self._regroup()
-                    return self._update(wanted)
-            if missing < len(grads):
-                work.append((bucket, grads, not missing))
-        # Moments change in place, so a forgotten zero_grad has to be found before any of them does.
-        refuse_mixed_gradients([param.node for param in self.params])
-        for bucket, grads, complete in work:
-            bucket.step(self.formula, grads, complete)
+    def _warn_of_no_gradients(self) -> None:
+        message = (
+            f"{type(self).__name__}.step() changed nothing, because none of its parameters has a "
+            "gradient: call loss.backward() between zero_grad() and step(), and after replacing "
+            "a layer or the model, make a new optimizer"
+        )
+        warnings.warn(message, NoGradientWarning, stacklevel=user_frame()[1])
 
-    def _regroup(self) -> None:
-        """Follow an `astype` that converted only some of a bucket's parameters."""
-        state = self.state_dict()
-        self._buckets = [b for group in self.param_groups for b in buckets_for(group, self.moments)]
-        self.load_state_dict(state)
+    # Saving and loading
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the settings, step counts and moments, laid out as PyTorch's."""
-        number = {param: position for position, param in enumerate(self.params)}
-        state = {
-            number[param]: {"step": steps, **dict(zip(self.moments, moments, strict=True))}
-            for bucket in self._buckets
-            for param, (steps, moments) in zip(bucket.params, bucket.states(), strict=True)
-            if steps
+        """A copy of the settings and the state, with arrays for tensors, laid out as PyTorch's."""
+        number = {param: position for position, param in enumerate(self.parameters())}
+        states = {position: self.state.get(param) for param, position in number.items()}
+        groups = [{**g, "params": [number[p] for p in g["params"]]} for g in self.param_groups]
+        return {
+            "state": {key: map_arrays(np.array, state) for key, state in states.items() if state},
+            "param_groups": groups,
         }
-        groups = [{**g, "params": [number[param] for param in g.params]} for g in self.param_groups]
-        return {"state": dict(sorted(state.items())), "param_groups": groups}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continue from `state_dict()`. After an error, nothing has changed."""
+        """Continue from `state_dict()`, or PyTorch's. After an error, nothing has changed."""
         self._expect_keys(state_dict, ("state", "param_groups"), "the state dict")
         saved_groups = state_dict["param_groups"]
         found = [len(group["params"]) for group in saved_groups]
-        if found != (expected := [len(group.params) for group in self.param_groups]):
+        if found != (expected := [len(group["params"]) for group in self.param_groups]):
             raise ValueError(
                 f"the saved optimizer has groups of {found} parameters, but this one has "
                 f"{expected}: build it over the same model"
             )
-        settings = []
-        for saved in saved_groups:
+        loaded, states = [], {}
+        for group, saved in zip(self.param_groups, saved_groups, strict=True):
             self._expect_keys(saved, self.defaults, "a saved parameter group")
-            settings.append({k: checked(k, item) for k, item in saved.items() if k != "params"})
-        numbers = [number for group in saved_groups for number in group["params"]]
-        states = {
-            param: self._read_state(state_dict["state"].get(number), number, param)
-            for number, param in zip(numbers, self.params, strict=True)
-        }
-        for group, saved in zip(self.param_groups, settings, strict=True):
-            group.update(saved)
-        for bucket in self._buckets:
-            bucket.restore([states[param] for param in bucket.params])
+            loaded.append(ParamGroup({**saved, "params": group["params"]}))
+            for number, param in zip(saved["params"], group["params"], strict=True):
+                if state := state_dict["state"].get(number):
+                    states[param] = self._restored(state, loaded[-1], param, f"parameter {number}")
+        for group, settings in zip(self.param_groups, loaded, strict=True):
+            group.update({name: item for name, item in settings.items() if name != "params"})
+        self.state.clear()
+        self.state.update(states)
 
-    def _read_state(self, saved: Any, number: int, param: Tensor) -> tuple[float, list[Array]]:
-        zeros = np.zeros(param.shape, param.dtype)
-        if not saved:
-            return 0, [zeros for _ in self.moments]
-        if set(saved) - {"step", *self.moments} or set(self.moments[:1]) - set(saved):
-            raise ValueError(
-                f"{type(self).__name__} keeps {self.moments}, but found {[*saved]} for parameter "
-                f"{number}: build the same kind of optimizer, with the same options"
-            )
-        # PyTorch leaves out the moments that its options do not use.
-        moments = [value_of(saved.get(name, zeros)) for name in self.moments]
-        for name, moment in zip(self.moments, moments, strict=True):
-            if moment.shape != param.shape:
-                raise ValueError(
-                    f"{name} of parameter {number} expected shape {param.shape}, but found shape "
-                    f"{moment.shape}: build the optimizer over the same model"
-                )
-        return float(saved.get("step", 1)), moments
+    def _restored(
+        self, saved: Mapping[str, Any], group: ParamGroup, param: Tensor, where: str
+    ) -> dict[str, Any]:
+        """One parameter's saved state as `step` expects it, or an error if it does not fit."""
 
-    def _expect_keys(self, saved: Mapping[str, Any], keys: Any, where: str) -> None:
+        def tensor(array: Array) -> Any:
+            dtype = param.dtype if array.dtype.kind == "f" else array.dtype
+            return param.result_class.constant(array.astype(dtype)[()])
+
+        return dict(map_arrays(tensor, saved))
+
+    def _expect_keys(self, saved: Mapping[str, Any], keys: Iterable[str], where: str) -> None:
         if missing := [key for key in keys if key not in saved]:
             raise ValueError(
                 f"{type(self).__name__} expected {missing} in {where}, but found {[*saved]}: "
@@ -172,8 +156,19 @@ class Optimizer:
             )
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={self.param_groups[0][name]}" for name in self.defaults)
-        return f"{type(self).__name__}({len(self.params)} tensors, {settings})"
+        settings = "".join(f", {name}={self.param_groups[0][name]}" for name in self.defaults)
+        return f"{type(self).__name__}({len(self.parameters())} tensors{settings})"
+
+
+def map_arrays(function: Callable[[Array], Any], item: Any) -> Any:
+    """A copy of nested dicts and lists, with `function` applied to each array or tensor inside."""
+    if isinstance(item, Mapping):
+        return {key: map_arrays(function, part) for key, part in item.items()}
+    if type(item) in (list, tuple):
+        return type(item)(map_arrays(function, part) for part in item)
+    if isinstance(item, np.generic):
+        return item.item()
+    return function(value_of(item)) if hasattr(item, "__array__") else item
 
 
 def _as_groups(params: Any) -> list[Any]:
