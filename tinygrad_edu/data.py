@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import randomness
-from .core import Array, Variable, arraylike
+from .core import Array, Data, Variable, arraylike
 
 Item = TypeVar("Item")
 
 
 def batches(
-    *arrays: Array,
+    *arrays: Data,
     batch_size: int = 32,
     shuffle: bool = True,
     drop_last: bool = False,
@@ -53,7 +53,7 @@ def batches(
     return Batches(columns, int(batch_size), shuffle, drop_last, seed)
 
 
-def _column(data: Any) -> Array:
+def _column(data: Any) -> Any:
     if type(data) in (np.ndarray, np.memmap):
         return data  # as it is, so that a memory-mapped file is only read a batch at a time
     is_flat = isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import nn, optim, randomness
+from . import nn, ops, optim, randomness
 from .compiler import JittedIfPossible
-from .core import Array, using, value_of
+from .core import Array, Data, using, value_of
 from .data import progress
 from .extras import import_extra
 from .fitting import DivergenceError, refuse_missing, undone_on_error
@@ -21,7 +21,7 @@ from .tensors import Tensor
 import_extra("sklearn", "sklearn")
 
 # ruff: noqa: E402
-from scipy import sparse, special
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state, check_scalar, gen_batches
@@ -81,7 +81,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     @undone_on_error
-    def fit(self, X: Array, y: Array) -> Self:
+    def fit(self, X: Data, y: Data) -> Self:
         """Train a new module. After an error, the estimator is as it was."""
         with randomness.private_stream(self._seed()), using(recording=True):
             self._fit(X, y)
@@ -92,7 +92,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return int(randomness.generator().integers(2**63))
         return int(check_random_state(self.random_state).randint(2**63, dtype=np.int64))
 
-    def _fit(self, X: Array, y: Array) -> None:
+    def _fit(self, X: Any, y: Any) -> None:
         check_scalar(self.batch_size, "batch_size", Integral, min_val=1)
         check_scalar(self.lr, "lr", Real, min_val=0, include_boundaries="neither")
         if self.epochs is not None:
@@ -106,7 +106,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.module_ = self._new_module(X.dtype)
         self._check_module(X[:2])
         sample = np.linspace(0, len(targets) - 1, min(len(targets), 512), dtype=int)
-        untrained = float(self._loss(self._forward(X[sample]), targets[sample]))
+        untrained = self._loss(Tensor(self._forward(X[sample])), targets[sample]).item()
         self.loss_curve_ = self._train(X, targets)
         self.n_iter_ = len(self.loss_curve_)
         self.module_.eval().zero_grad()
@@ -114,9 +114,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _check_learned(self, X: Array, targets: Array, untrained: float) -> None:
         """A loss can run away and stay finite, or come back with every unit dead."""
-        trained = float(self._loss(self._forward(X), targets))
+        trained = self._loss(Tensor(self._forward(X)), targets).item()
         guess = np.tile(self._best_guess(targets), (len(targets), 1))
-        guessing = float(self._loss(guess, targets))
+        guessing = self._loss(Tensor(guess), targets).item()
         start, peak = max(untrained, guessing), max(*self.loss_curve_, trained)
         if not trained <= 2 * start or (peak > 10 * start and trained > 0.9 * guessing):
             raise self._diverged(
@@ -128,19 +128,19 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         scaling = "" if self.standardize else ", or set standardize=True"
         return DivergenceError(f"training diverged: {facts}: lower lr from {self.lr}{scaling}")
 
-    def _prepared(self, X: Array, y: Array) -> tuple[Array, Array, int]:
+    def _prepared(self, X: Any, y: Any) -> tuple[Array, Array, int]:
         """The checked inputs, the targets as the loss takes them, and the number of outputs."""
         raise NotImplementedError
 
     @staticmethod
-    def _loss(output: Array, target: Array) -> Array:
+    def _loss(output: Tensor, target: Array) -> Tensor:
         raise NotImplementedError
 
     def _best_guess(self, targets: Array) -> Array:
         """The outputs with the lowest loss, for a module that cannot see its inputs."""
         raise NotImplementedError
 
-    def _validated(self, *data: Array, **options: Any) -> Any:
+    def _validated(self, *data: Data, **options: Any) -> Any:
         if isinstance(data[0], np.ma.MaskedArray):  # scikit-learn finds the other kinds of gap
             refuse_missing("X", data[0])
         floats = [np.float64, np.float32]
@@ -172,7 +172,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 f"column for each class or target, but returned shape {output.shape}"
             )
         last = getattr(output, "op", None)
-        if isinstance(self, Classifier) and last and last.name in ("softmax", "sigmoid"):
+        squashing = [f(Tensor([0.0], requires_grad=True)).op for f in (ops.softmax, ops.sigmoid)]
+        if isinstance(self, Classifier) and last in squashing:
             raise ValueError(
                 f"the module ends in {last}, but the classifier expects raw scores and applies "
                 "softmax itself: remove that layer"
@@ -188,7 +189,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         schedule = optim.CosineAnnealingLR(optimizer, epochs)
 
         @JittedIfPossible
-        def step(x: Array, y: Array) -> Array:
+        def step(x: Array, y: Array) -> Tensor:
             optimizer.zero_grad()
             loss = loss_of(model(Tensor(x)), y)
             loss.backward()
@@ -216,7 +217,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             X /= self.scaler_.scale_
         return np.ascontiguousarray(X, next((p.dtype for p in self.module_.parameters()), None))
 
-    def _outputs(self, X: Array) -> Array:
+    def _outputs(self, X: Data) -> Array:
         check_is_fitted(self)
         return self._forward(self._validated(X, reset=False))
 
@@ -242,13 +243,14 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """
 
     @staticmethod
-    def _loss(output: Array, target: Array) -> Array:
+    def _loss(output: Tensor, target: Array) -> Tensor:
         return nn.cross_entropy(output, target)
 
     def _best_guess(self, targets: Array) -> Array:
-        return np.log(np.bincount(targets, minlength=self.n_outputs_) + 1e-9)
+        counts = np.bincount(targets, minlength=self.n_outputs_)
+        return np.asarray(np.log(counts + 1e-9))
 
-    def _prepared(self, X: Array, y: Array) -> tuple[Array, Array, int]:
+    def _prepared(self, X: Any, y: Any) -> tuple[Array, Array, int]:
         X, y = self._validated(X, y)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -256,16 +258,16 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             raise ValueError(f"y has only 1 class, {y[0]}, but a classifier needs two or more")
         return X, labels, len(self.classes_)
 
-    def predict(self, X: Array) -> Array:
+    def predict(self, X: Data) -> Array:
         best = self._outputs(X).argmax(axis=1)
-        return self.classes_[best]
+        return np.asarray(self.classes_[best])
 
-    def predict_proba(self, X: Array) -> Array:
+    def predict_proba(self, X: Data) -> Array:
         """A row for each sample, and a column for each of `classes_`."""
-        return special.softmax(self._outputs(X), axis=1)
+        return ops.softmax(self._outputs(X), axis=1)
 
-    def predict_log_proba(self, X: Array) -> Array:
-        return special.log_softmax(self._outputs(X), axis=1)
+    def predict_log_proba(self, X: Data) -> Array:
+        return ops.log_softmax(self._outputs(X), axis=1)
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
@@ -275,20 +277,20 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """
 
     @staticmethod
-    def _loss(output: Array, target: Array) -> Array:
+    def _loss(output: Tensor, target: Array) -> Tensor:
         return nn.mse_loss(output if output.ndim == 2 else output.reshape(-1, 1), target)
 
     def _best_guess(self, targets: Array) -> Array:
-        return targets.mean(axis=0)
+        return np.asarray(targets.mean(axis=0))
 
-    def _prepared(self, X: Array, y: Array) -> tuple[Array, Array, int]:
+    def _prepared(self, X: Any, y: Any) -> tuple[Array, Array, int]:
         X, y = self._validated(X, y, multi_output=True, y_numeric=True)
         self._target_shape = y.shape[1:]
         y = _dense(y).astype(np.float64).reshape(X.shape[0], -1)
         scaler = self.target_scaler_ = _scaler_for(y) if self.standardize else None
         return X, (y - scaler.mean_) / scaler.scale_ if scaler else y, y.shape[1]
 
-    def predict(self, X: Array) -> Array:
+    def predict(self, X: Data) -> Array:
         outputs, scaler = self._outputs(X), self.target_scaler_
         outputs = outputs * scaler.scale_ + scaler.mean_ if scaler else outputs
         return outputs.reshape(-1, *self._target_shape)

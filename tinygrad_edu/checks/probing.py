@@ -50,12 +50,12 @@ def probe(name: str, activation: Callable[[Tensor], Tensor], units: int) -> Curv
 
 def slopes_at(function: Callable[[Tensor], Tensor], x: Array) -> Array:
     """How steep an elementwise function is at each element of `x`."""
-    return np.abs(np.asarray(grad(lambda z: function(z * 1).sum())(x)))
+    return abs(np.asarray(grad(lambda z: function(z * 1).sum())(x)))
 
 
 def dead_units(shares: Array) -> Array:
     """Which columns have no slope in any row. The slopes are shares of the steepest one."""
-    return (shares < DEAD_SLOPE).all(axis=0)
+    return np.asarray((shares < DEAD_SLOPE).all(axis=0))
 
 
 def saturated_share(shares: Array) -> float:

@@ -151,4 +151,4 @@ def is_second(labels: Array, classes: Array) -> Array:
             f"{unknown.sum()} of the {len(labels)} labels in y, such as "
             f"{labels[unknown].tolist()[0]!r}, are not the classes that fit saw, {classes.tolist()}"
         )
-    return second
+    return np.asarray(second)

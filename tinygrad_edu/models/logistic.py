@@ -43,12 +43,14 @@ class LogisticRegression(nn.Module):
 
     def forward(self, X: Tensor) -> Tensor:
         """For each row, the probability of the second class."""
-        return ops.sigmoid(X @ self.weights + self.bias)
+        log_odds: Tensor = X @ self.weights + self.bias
+        return ops.sigmoid(log_odds)
 
     def loss(self, X: Any, y: Any) -> Tensor:
         """The mean cross-entropy, with its graph: to draw, explain or check."""
         X, y = self._examples(X, y)
-        return nn.binary_cross_entropy(self(X), y)
+        probabilities: Tensor = self(X)
+        return nn.binary_cross_entropy(probabilities, y)
 
     @undone_on_error
     def fit(self, X: Any, y: Any) -> Self:
@@ -63,7 +65,8 @@ class LogisticRegression(nn.Module):
 
         @JittedIfPossible
         def step(X: Tensor, y: Tensor) -> Tensor:
-            loss = nn.binary_cross_entropy(self(X), y)
+            probabilities: Tensor = self(X)
+            loss = nn.binary_cross_entropy(probabilities, y)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()  # weights -= learning_rate * weights.grad, and the bias likewise
@@ -89,7 +92,7 @@ class LogisticRegression(nn.Module):
         if np.ndim(threshold) or not 0 <= threshold <= 1:
             raise ValueError(f"threshold must be one number from 0 to 1, but is {threshold!r:.60}")
         is_second = self.predict_proba(X) >= threshold
-        return self.classes[is_second.astype(int)]
+        return np.asarray(self.classes[is_second.astype(int)])
 
     def score(self, X: Any, y: Any) -> float:
         """The share of rows that `predict` gets right."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import nn, ops, optim
 from ..compiler import JittedIfPossible
-from ..core import Array, value_of
+from ..core import Array, Data, value_of
 from ..nn.checking import whole
 from ..nn.state import KeyReport
 from ..tensors import Tensor
@@ -19,11 +19,11 @@ from .inputs import learning_rate as checked_rate
 Activation = Callable[[Tensor], Tensor]
 
 
-def squared_error(outputs: Tensor, targets: Array) -> Tensor:
+def squared_error(outputs: Tensor, targets: Data) -> Tensor:
     return 0.5 * nn.mse_loss(outputs, targets, reduction="sum")
 
 
-def cross_entropy(outputs: Tensor, targets: Array) -> Tensor:
+def cross_entropy(outputs: Tensor, targets: Data) -> Tensor:
     return nn.binary_cross_entropy(outputs, targets, reduction="sum")
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,10 @@ from .groups import listed
 
 
 def clip_grad_norm_(
-    parameters: Any, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
 ) -> Tensor:
     """Scale all gradients by one factor, to a joint norm of at most `max_norm`.
 
@@ -37,7 +41,7 @@ def clip_grad_norm_(
     return Tensor(norm.astype(np.result_type(*(grad.dtype for grad in grads.values()))))
 
 
-def clip_grad_value_(parameters: Any, clip_value: float) -> None:
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Limit each element of each gradient to the range from `-clip_value` to `clip_value`."""
     if not clip_value >= 0:
         raise ValueError(f"clip_value must be at least 0, but is {clip_value}")
@@ -45,12 +49,13 @@ def clip_grad_value_(parameters: Any, clip_value: float) -> None:
         set_gradient(param, np.minimum(np.maximum(grad, -clip_value), clip_value))
 
 
-def _gradients(parameters: Any) -> dict[Tensor, Array]:
+def _gradients(parameters: Tensor | Iterable[Tensor]) -> dict[Tensor, Array]:
     grads = {param: gradient_of(param) for param in listed(parameters)}
     return {param: grad for param, grad in grads.items() if grad is not None and grad.size}
 
 
-def _joint_norm(grads: list[Array], order: float) -> Array:
+def _joint_norm(grads: list[Array], order: float) -> Any:
+    """A NumPy number, or what stands for one while `jit` records."""
     if order == math.inf:
         return functools.reduce(np.maximum, (np.abs(grad).max() for grad in grads))
     if order == 2 and not any(isinstance(grad, DuckArray) for grad in grads):

@@ -106,11 +106,12 @@ class ElementwiseOptimizer(Optimizer):
         if state is not self._state:
             copies = {param: copied(entries) for param, entries in state.items()}
             self._state.clear()
-            self._state.update(copies)
+            for param, entries in copies.items():
+                self._state[param] = entries
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        self._follow_changes()  # now, so that a compiled step finds its own tensors with the new values
+        self._follow_changes()  # at once, so that a compiled step needs no new recording
 
     def _restored(
         self, saved: Mapping[str, Any], group: ParamGroup, param: Tensor, where: str
