@@ -48,9 +48,9 @@ class LogisticRegression(nn.Module):
 
     def loss(self, X: Any, y: Any) -> Tensor:
         """The mean cross-entropy, with its graph: to draw, explain or check."""
-        X, y = self._examples(X, y)
-        probabilities: Tensor = self(X)
-        return nn.binary_cross_entropy(probabilities, y)
+        features, targets = self._examples(X, y)
+        probabilities: Tensor = self(features)
+        return nn.binary_cross_entropy(probabilities, targets)
 
     @undone_on_error
     def fit(self, X: Any, y: Any) -> Self:

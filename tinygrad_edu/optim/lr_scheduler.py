@@ -77,7 +77,7 @@ class LRScheduler:
     def last_epoch(self) -> Any:
         """How many steps the schedule has taken."""
         epoch = value_of(self._epoch)
-        return epoch if isinstance(epoch, DuckArray) else int(epoch)
+        return epoch.as_number() if isinstance(epoch, DuckArray) else int(epoch)
 
     @last_epoch.setter
     def last_epoch(self, epoch: Any) -> None:

@@ -56,7 +56,7 @@ class SGD(ElementwiseOptimizer):
             return [grad * _steady(-lr, grad)]
         news = grad
         if group.dampening:  # the first step is not dampened
-            news = grad * _cast(1 - group.dampening * (step > 1), grad)
+            news = grad * (1 - group.dampening * (step > 1))
         velocity = _average(moments[0], news, _steady(group.momentum, grad))
         direction = grad + group.momentum * velocity if group.nesterov else velocity
         return direction * _steady(-lr, grad), velocity
@@ -92,7 +92,7 @@ class Adagrad(ElementwiseOptimizer):
         grad = _downhill(group, value, grad, group.weight_decay)
         squares += grad * grad
         change = _over_root(grad, squares, group.eps)
-        change *= _cast(-lr / (1 + (step - 1) * group.lr_decay), grad)
+        change *= -lr / (1 + (step - 1) * group.lr_decay)
         return change, squares
 
 
@@ -213,10 +213,10 @@ class Adam(ElementwiseOptimizer):
             peak[0] += np.maximum(square - peak[0], 0)
         # The averages start at 0, so early on they are too small by these factors.
         mean_bias, root_bias = 1 - beta1**step, (1 - beta2**step) ** 0.5
-        change = _over_root(mean, peak[0] if peak else square, _cast(group.eps * root_bias, grad))
-        change *= _cast(-lr * root_bias / mean_bias, grad)
+        change = _over_root(mean, peak[0] if peak else square, group.eps * root_bias)
+        change *= -lr * root_bias / mean_bias
         if decoupled and group.weight_decay:
-            change -= value * _cast(lr * group.weight_decay, grad)
+            change -= value * (lr * group.weight_decay)
         return change, mean, square, *peak
 
 
@@ -268,14 +268,12 @@ def _weights(dtype: np.dtype[Any], *betas: float) -> list[Array]:
     return [_constant(weight, dtype) for beta in betas for weight in (beta, 1 - beta)]
 
 
-_constant = functools.lru_cache(64)(np.array)  # NumPy takes a 0-d array sooner than a Python number
+def _steady(number: float, like: Array) -> Array | float:
+    """For a number that is the same in most steps. While `jit` records, the rate is no float."""
+    return _constant(number, like.dtype) if type(number) is float else number
 
 
-def _steady(number: Any, like: Array) -> Any:
-    """`_cast`, for a number that is the same in most steps."""
-    return _constant(number, like.dtype) if type(number) is float else number.astype(like.dtype)
-
-
-def _cast(number: Any, like: Array) -> Any:
-    """In a traced step, numbers made from the rate or the step count are float64 arrays."""
-    return number if isinstance(number, float) else number.astype(like.dtype)
+@functools.lru_cache(64)
+def _constant(number: float, dtype: np.dtype[Any]) -> Array:
+    """NumPy multiplies by a 0-d array sooner than by a Python number."""
+    return np.array(number, dtype)
