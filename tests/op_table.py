@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tinygrad_edu as tg
-from tinygrad_edu.ops import convolution, normalization
+from tinygrad_edu.ops import convolution, normalization, special
 
 
 class Case(NamedTuple):
@@ -31,6 +31,7 @@ def between(low, high):
 
 
 real, positive, probability = between(-2, 2), between(0.5, 2), between(0.1, 0.9)
+inside_one = between(-0.8, 0.8)
 
 
 def nonzero(*shape):
@@ -81,6 +82,37 @@ ELEMENTWISE = {
     "normal_cdf": (tg.gelu, real),
     "approximate_cdf": (lambda x: tg.gelu(x, "tanh"), real),
     "copy": (tg.copy, real),
+    "exp2": (tg.exp2, real),
+    "cbrt": (tg.cbrt, nonzero),
+    "logaddexp2": (tg.logaddexp2, real, real),
+    "fmax": (tg.fmax, real, real),
+    "fmin": (tg.fmin, real, real),
+    "nan_to_num": (tg.nan_to_num, real),
+    "arcsin": (tg.arcsin, inside_one),
+    "arccos": (tg.arccos, inside_one),
+    "arctanh": (tg.arctanh, inside_one),
+    "sinh": (tg.sinh, real),
+    "cosh": (tg.cosh, real),
+    "arcsinh": (tg.arcsinh, real),
+    "arccosh": (tg.arccosh, between(1.2, 3)),
+    "hypot": (tg.hypot, nonzero, real),
+    "arctan2": (tg.arctan2, nonzero, real),
+    "sinc": (tg.sinc, between(-1, 1)),
+    "erf": (tg.erf, real),
+    "erfc": (tg.erfc, real),
+    "erfinv": (tg.erfinv, inside_one),
+    "erfcinv": (tg.erfcinv, between(0.2, 1.8)),
+    "ndtri": (tg.ndtri, probability),
+    "log_ndtr": (tg.log_ndtr, real),
+    "inverse_mills_ratio": (special._inverse_mills_ratio, real),
+    "logit": (tg.logit, probability),
+    "xlogy": (tg.xlogy, real, positive),
+    "polygamma": (lambda x: tg.polygamma(2, x), between(1, 3)),
+    "digamma": (tg.digamma, positive),
+    "gammaln": (tg.gammaln, positive),
+    "gamma": (tg.gamma, positive),
+    "betaln": (tg.betaln, positive, positive),
+    "beta": (tg.beta, positive, positive),
 }
 
 # Ops with the signature (x, axis, keepdims=).
@@ -207,6 +239,15 @@ OP_TABLE = {
         case(lambda x: tg.pad(x, ((1, 0), (2, 1))), real(2, 3)),
         case(lambda x: tg.diag(x, 1), real(3)),
     ],
+    "sort": [
+        case(tg.sort, real(2, 4)),
+        case(lambda x: tg.sort(x, 0), real(3, 2)),
+        case(lambda x: tg.sort(x, None), real(2, 2)),
+    ],
+    "partition": [
+        case(lambda x: tg.partition(x, 2), real(2, 5)),
+        case(lambda x: tg.partition(x, [0, -1], 0), real(4, 2)),
+    ],
     "cumsum": [case(tg.cumsum, real(2, 3)), case(lambda x: tg.cumsum(x, -2), real(3, 2))],
     "softmax": [
         case(tg.softmax, real(2, 3)),
@@ -294,6 +335,7 @@ for _op in (tg.floor_divide, tg.remainder):
         case(_op, between(-2.8, -2.4)(3), between(1, 1.1)(3)),
     ]
 OP_TABLE["leaky_relu"] += [case(lambda x: tg.leaky_relu(x, 1.5), nonzero(2, 3))]
+OP_TABLE["gammaln"] += [case(tg.gammaln, between(-1.7, -1.3)(3))]
 OP_TABLE["elu"] += [case(lambda x: tg.elu(x, 0.5), nonzero(2, 3))]
 
 # For `pytest.mark.parametrize("name, case", CASES, ids=CASE_IDS)`.

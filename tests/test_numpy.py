@@ -269,8 +269,8 @@ def test_the_tutorials_activations(written, built_in):
 @pytest.mark.parametrize(
     "call, name",
     [
-        ("np.sinh(x)", "numpy.sinh"),
-        ("np.sort(x)", "numpy.sort"),
+        ("np.i0(x)", "numpy.i0"),
+        ("np.unique(x)", "numpy.unique"),
         ("np.linalg.det(x)", "numpy.linalg.det"),
         ("np.linalg.norm(x, 2)", "numpy.linalg.norm"),
         ("np.linalg.eigh(x)", "numpy.linalg.eigh"),
@@ -279,7 +279,7 @@ def test_the_tutorials_activations(written, built_in):
         ("np.emath.log(-x)", "scimath.log"),
         ("np.multiply.accumulate(x)", "numpy.multiply.accumulate"),
         ("np.frompyfunc(abs, 1, 1)(x)", "abs"),
-        ("scipy.special.gammaln(x)", "gammaln"),
+        ("scipy.special.j0(x)", "j0"),
         ("np.sum(x, where=x > 1)", "where"),
         ("np.maximum(x, 0, where=np.eye(2) > 0, out=None)", "where"),
         ("np.max(x, initial=5)", "initial"),
@@ -314,7 +314,7 @@ def test_results_without_a_gradient_are_plain():
     assert np.floor(x).tolist() == [1, -2] and np.full_like(x, 3).tolist() == [3, 3]
     assert np.asarray(x).tolist() == [1.5, -2]
     with tg.no_grad():
-        assert_same(np.sinh(x), np.sinh([1.5, -2]))
+        assert_same(np.i0(x), np.i0([1.5, -2]))
 
 
 @pytest.mark.parametrize(

@@ -14,14 +14,14 @@ import numpy as np
 
 from .. import ops
 from ..core import Array, Axis
-from ..ops import activations, selection, shapes
+from ..ops import selection, shapes
 
 # NumPy's own argmax, any and so on give plain answers, which carry no gradient anyway.
-_NAMES = frozenset(ops.__all__) - {"argmax", "argmin", "any", "all"}
+_NAMES = frozenset(ops.__all__) - {"argmax", "argmin", "argsort", "any", "all"}
 
 # These return floats that do not change when the input changes a little.
 FLAT: set[Any] = {np.zeros_like, np.ones_like, np.empty_like}
-FLAT |= {np.floor, np.ceil, np.rint, np.round, np.around, np.trunc}
+FLAT |= {np.floor, np.ceil, np.rint, np.round, np.around, np.trunc, np.imag, np.angle}
 
 # These write into their first argument.
 WRITERS = {np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal}
@@ -47,6 +47,10 @@ def _all_pairs(op: Callable[..., Array], x: Array, y: Array) -> Array:
     return op(ops.reshape(x, x.shape + (1,) * y.ndim), shapes.at_least(y, x.ndim + y.ndim))
 
 
+def _each(op: Callable[[Array], Array], *arrays: Array) -> Array | tuple[Array, ...]:
+    return op(arrays[0]) if len(arrays) == 1 else tuple(map(op, arrays))
+
+
 _OPS: dict[Any, Callable[..., Any]] = {
     **{vars(np)[name]: getattr(ops, name) for name in _NAMES & vars(np).keys()},
     np.bitwise_and: selection.bitwise_and,
@@ -62,13 +66,15 @@ _OPS: dict[Any, Callable[..., Any]] = {
     np.ravel: lambda x, order="C": _reshape(x, -1, order),
     np.append: lambda x, values, axis=None: ops.concatenate([x, values], axis),
     np.unstack: lambda x, axis=0: tuple(ops.moveaxis(x, axis, 0)),
-    np.hsplit: lambda x, sections: ops.split(x, sections, 1 if x.ndim > 1 else 0),
-    np.vsplit: ops.split,
     np.cumulative_sum: ops.cumsum,
     np.flipud: lambda x: ops.flip(x, 0),
     np.fliplr: lambda x: ops.flip(x, 1),
-    np.atleast_1d: lambda x: shapes.at_least(x, 1),
-    np.atleast_2d: lambda x: shapes.at_least(x, 2),
+    np.atleast_1d: functools.partial(_each, ops.atleast_1d),
+    np.atleast_2d: functools.partial(_each, ops.atleast_2d),
+    np.atleast_3d: functools.partial(_each, ops.atleast_3d),
+    np.real: lambda x: x,  # a tensor's numbers are all real
+    np.real_if_close: lambda x, tol=100: x,
+    np.conjugate: ops.copy,
     np.matrix_transpose: lambda x: x.mT,
     np.shape: lambda x: x.shape,
     np.ndim: lambda x: x.ndim,
@@ -96,13 +102,28 @@ _OPS |= {
     for ufunc, op in _OPS.items()
     if isinstance(ufunc, np.ufunc) and ufunc.nin == 2 and ufunc.signature is None
 }
-_SCIPY = {"expit": ops.sigmoid, "ndtr": activations.normal_cdf}
-_SCIPY |= {"log1p": ops.log1p, "expm1": ops.expm1}
+
+# These modules are slow to import, so their functions are listed by name.
+_SPECIAL = """beta betaln erf erfc erfcinv erfinv expm1 gamma gammaln log1p log_ndtr logit ndtr
+ndtri xlogy"""
+_BY_MODULE: dict[str, dict[str, Callable[..., Any]]] = {
+    "numpy.fft": {"fftshift": ops.fftshift, "ifftshift": ops.ifftshift},
+    "scipy.special": {
+        **{name: getattr(ops, name) for name in _SPECIAL.split()},
+        "psi": ops.digamma,
+        "expit": ops.sigmoid,
+        "log_expit": lambda x: -ops.softplus(-x),
+        "exp2": ops.exp2,
+        "cbrt": ops.cbrt,
+    },
+}
 
 
 def op_for(function: Any) -> Callable[..., Any] | None:
     if function in _OPS:
         return _OPS[function]
-    name = function.__name__  # whoever holds one of SciPy's functions has imported it
-    in_scipy = getattr(sys.modules.get("scipy.special"), name, None) is function
-    return _SCIPY.get(name) if in_scipy else None
+    name = function.__name__
+    for module, table in _BY_MODULE.items():  # whoever holds the function has imported its module
+        if name in table and getattr(sys.modules.get(module), name, None) is function:
+            return table[name]
+    return None

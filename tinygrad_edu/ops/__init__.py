@@ -3,10 +3,16 @@
 # ruff: noqa: I001
 from ..core.registry import seal_built_ins
 from . import convolution, normalization  # noqa: F401  (the ops behind nn's layers)
-from .activations import elu, gelu, leaky_relu, logaddexp, relu, sigmoid, silu, softplus, tanh
+from .activations import (
+    elu, gelu, leaky_relu, logaddexp, logaddexp2, relu, sigmoid, silu, softplus, tanh,
+)  # fmt: skip
 from .arithmetic import (
-    abs, add, arctan, cos, divide, exp, expm1, floor_divide, log, log1p, log2, log10, multiply,
-    negative, power, reciprocal, remainder, sign, sin, sqrt, square, subtract, tan,
+    abs, add, arctan, cbrt, cos, divide, exp, exp2, expm1, floor_divide, log, log10, log1p, log2,
+    multiply, negative, power, reciprocal, remainder, sign, sin, sqrt, square, subtract, tan,
+)  # fmt: skip
+from .arranging import (
+    atleast_1d, atleast_2d, atleast_3d, dsplit, dstack, fftshift, hsplit, ifftshift, roll, rollaxis,
+    rot90, tril, triu, vsplit,
 )  # fmt: skip
 from .contraction import einsum
 from .indexing import (
@@ -19,26 +25,41 @@ from .reductions import (
     std, sum, var,
 )  # fmt: skip
 from .selection import (
-    clip, equal, greater, greater_equal, less, less_equal, maximum, minimum, not_equal, where,
+    clip, equal, fmax, fmin, greater, greater_equal, less, less_equal, maximum, minimum, nan_to_num,
+    not_equal, select, where,
 )  # fmt: skip
 from .shapes import (
     astype, broadcast_to, column_stack, concatenate, copy, expand_dims, hstack, moveaxis, ravel,
     reshape, squeeze, stack, swapaxes, transpose, vstack,
 )  # fmt: skip
+from .sorting import argsort, partition, sort
+from .special import (
+    beta, betaln, digamma, erf, erfc, erfcinv, erfinv, gamma, gammaln, log_ndtr, logit, ndtr, ndtri,
+    polygamma, xlogy,
+)  # fmt: skip
+from .trigonometry import (
+    arccos, arccosh, arcsin, arcsinh, arctan2, arctanh, cosh, deg2rad, degrees, hypot, rad2deg,
+    radians, sinc, sinh,
+)  # fmt: skip
 
 __all__ = [
-    "abs", "add", "all", "any", "arctan", "argmax", "argmin", "array_split", "astype",
-    "binary_cross_entropy", "binary_cross_entropy_with_logits", "broadcast_to", "clip",
-    "column_stack", "concatenate", "copy", "cos", "cross_entropy", "cumsum", "diag", "diagonal",
-    "divide", "dot", "einsum", "elu", "equal", "exp", "expand_dims", "expm1", "flip",
-    "floor_divide", "gelu", "greater", "greater_equal", "hstack", "inner", "inv", "leaky_relu",
-    "less", "less_equal", "linear", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp",
-    "logsumexp", "matmul", "max", "maximum", "mean", "min", "minimum", "moveaxis", "mse_loss",
-    "multiply", "negative", "norm", "not_equal", "outer", "pad", "power", "prod", "ravel",
-    "reciprocal", "relu", "remainder", "repeat", "reshape", "sigmoid", "sign", "silu", "sin",
-    "softmax", "softplus", "solve", "split", "sqrt", "square", "squeeze", "stack", "std",
-    "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile",
-    "trace", "transpose", "var", "vdot", "vstack", "where",
+    "abs", "add", "all", "any", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
+    "arctanh", "argmax", "argmin", "argsort", "array_split", "astype", "atleast_1d", "atleast_2d",
+    "atleast_3d", "beta", "betaln", "binary_cross_entropy", "binary_cross_entropy_with_logits",
+    "broadcast_to", "cbrt", "clip", "column_stack", "concatenate", "copy", "cos", "cosh",
+    "cross_entropy", "cumsum", "deg2rad", "degrees", "diag", "diagonal", "digamma", "divide", "dot",
+    "dsplit", "dstack", "einsum", "elu", "equal", "erf", "erfc", "erfcinv", "erfinv", "exp", "exp2",
+    "expand_dims", "expm1", "fftshift", "flip", "floor_divide", "fmax", "fmin", "gamma", "gammaln",
+    "gelu", "greater", "greater_equal", "hsplit", "hstack", "hypot", "ifftshift", "inner", "inv",
+    "leaky_relu", "less", "less_equal", "linear", "log", "log10", "log1p", "log2", "log_ndtr",
+    "log_softmax", "logaddexp", "logaddexp2", "logit", "logsumexp", "matmul", "max", "maximum",
+    "mean", "min", "minimum", "moveaxis", "mse_loss", "multiply", "nan_to_num", "ndtr", "ndtri",
+    "negative", "norm", "not_equal", "outer", "pad", "partition", "polygamma", "power", "prod",
+    "rad2deg", "radians", "ravel", "reciprocal", "relu", "remainder", "repeat", "reshape", "roll",
+    "rollaxis", "rot90", "select", "sigmoid", "sign", "silu", "sin", "sinc", "sinh", "softmax",
+    "softplus", "solve", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract",
+    "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "trace",
+    "transpose", "tril", "triu", "var", "vdot", "vsplit", "vstack", "where", "xlogy",
 ]  # fmt: skip
 
 seal_built_ins(__all__)

@@ -77,6 +77,12 @@ logaddexp = register_op(
     lambda grad, output, x, y: grad * _share(x, y),
     lambda grad, output, x, y: grad * _share(y, x),
 )
+logaddexp2 = register_op(
+    "logaddexp2",
+    np.logaddexp2,
+    lambda grad, output, x, y: grad * _share(x * math.log(2), y * math.log(2)),
+    lambda grad, output, x, y: grad * _share(y * math.log(2), x * math.log(2)),
+)
 
 
 def _silu_rule(grad: Array, output: Array, x: Array) -> Array:

@@ -71,6 +71,7 @@ power = register_op(
 )
 square = register_op("square", np.square, lambda grad, output, x: grad * 2 * x)
 sqrt = register_op("sqrt", np.sqrt, lambda grad, output, x: grad / (2 * output))
+cbrt = register_op("cbrt", np.cbrt, lambda grad, output, x: grad / (3 * output * output))
 reciprocal = register_op(
     "reciprocal", lambda x: 1 / x, lambda grad, output, x: -grad * output * output
 )
@@ -78,6 +79,7 @@ sign = register_op("sign", np.sign, lambda grad, output, x: grad * False)
 abs = register_op("abs", np.abs, lambda grad, output, x: grad * np.sign(x))
 
 exp = register_op("exp", np.exp, lambda grad, output, x: grad * output)
+exp2 = register_op("exp2", np.exp2, lambda grad, output, x: grad * output * math.log(2))
 expm1 = register_op("expm1", np.expm1, lambda grad, output, x: grad * np.exp(x))
 log = register_op("log", np.log, lambda grad, output, x: grad / x)
 log1p = register_op("log1p", np.log1p, lambda grad, output, x: grad / (1 + x))

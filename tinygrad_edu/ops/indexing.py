@@ -203,9 +203,14 @@ def take(x: Array, indices: Data, axis: int | None = None) -> Array:
 @unary
 def take_along_axis(x: Array, indices: Data, axis: int | None = -1) -> Array:
     x = ravel(x) if axis is None else arraylike(x)
+    return getitem(x, index=index_along(x, indices, axis or 0))
+
+
+def index_along(x: Array, indices: Data, axis: int) -> tuple[Any, ...]:
+    """The index that picks from each row along `axis` by that row's own `indices`."""
     index: list[Any] = list(np.indices(x.shape, sparse=True))
-    index[axis or 0] = indices
-    return getitem(x, index=tuple(index))
+    index[axis] = indices
+    return tuple(index)
 
 
 def _copies(x: Array, counts: Sequence[int], before: Sequence[int], shape: Shape) -> Array:

@@ -150,7 +150,8 @@ _along_direction = register_op(
 in_forward_mode = ContextVar("in_forward_mode", default=False)
 
 
-def _towards(grad: Array, x: Array, length: Array) -> Array:
+def towards(grad: Array, x: Array, length: Array) -> Array:
+    """The rule of a length: `grad * x / length`."""
     at_zero = length == 0
     direction = x / (length + at_zero)
     if in_forward_mode.get():
@@ -162,7 +163,7 @@ _length = _reduction(
     register_op(
         "norm",
         lambda x, axis, keepdims: np.sqrt(summed(x * x, axis, keepdims)),
-        lambda grad, output, x, axis, keepdims: _towards(
+        lambda grad, output, x, axis, keepdims: towards(
             aligned(grad, x, axis), x, aligned(output, x, axis)
         ),
         floats=True,
@@ -221,7 +222,7 @@ def _std_rule(
     deviations = centered(x, axis)
     length = norm(deviations, axis=axis, keepdims=True)
     scaled = aligned(grad, x, axis) / math.sqrt(freedom(x, axis, ddof))
-    return _towards(scaled, deviations, length)
+    return towards(scaled, deviations, length)
 
 
 _var_op = register_op(

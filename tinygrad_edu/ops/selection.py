@@ -1,6 +1,7 @@
 """Comparisons, and the ops that choose between their inputs."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ..core import Array, Data, Op, Variable, register_op
 from ..core.operands import warn_if_column_meets_vector
 from . import shortcuts
-from .signatures import unary
+from .signatures import composite, unary
 
 T = TypeVar("T")
 
@@ -68,6 +69,19 @@ minimum = register_op(
     lambda grad, output, x, y: _if_larger(grad, y, x),
     lambda grad, output, x, y: _if_larger(grad, x, y),
 )
+# These two pass over a NaN, and take the other input.
+fmax = register_op(
+    "fmax",
+    np.fmax,
+    lambda grad, output, x, y: _if_larger(grad, x, y) + grad * (y != y),
+    lambda grad, output, x, y: _if_larger(grad, y, x) + grad * ((x != x) & (y == y)),
+)
+fmin = register_op(
+    "fmin",
+    np.fmin,
+    lambda grad, output, x, y: _if_larger(grad, y, x) + grad * (y != y),
+    lambda grad, output, x, y: _if_larger(grad, x, y) + grad * ((x != x) & (y == y)),
+)
 _clip = register_op(
     "clip",
     lambda x, low, high: np.minimum(np.maximum(x, low), high),
@@ -92,3 +106,42 @@ def clip(
         x = x if low is None else maximum(x, low)  # an infinite bound would make them floats
         return x if high is None else minimum(x, high)
     return _clip(x, -np.inf if low is None else low, np.inf if high is None else high)
+
+
+_nan_to_num = register_op(
+    "nan_to_num",
+    np.nan_to_num,
+    lambda grad, output, x, **replacements: shortcuts.where(np.isfinite(x), grad, 0),
+)
+
+
+@unary
+def nan_to_num(
+    x: Array,
+    copy: bool = True,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+) -> Array:
+    """Put numbers in place of NaN and the infinities. What is replaced gets gradient 0."""
+    if not copy:
+        raise ValueError("nan_to_num does not work in place: write x[...] = nan_to_num(x)")
+    return _nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf)
+
+
+@overload
+def select(condlist: Sequence[Data], choicelist: Sequence[Variable[T]], default: Data = 0) -> T: ...
+@overload
+def select(condlist: Sequence[Data], choicelist: Sequence[Data], default: Data = 0) -> Array: ...
+@composite
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
+    """For each element, the choice that goes with the first condition that holds."""
+    if not 0 < len(condlist) == len(choicelist):
+        raise ValueError(
+            f"select expected one choice for each condition, and at least one, but found "
+            f"{len(condlist)} conditions and {len(choicelist)} choices"
+        )
+    chosen = default
+    for condition, choice in reversed([*zip(condlist, choicelist, strict=True)]):
+        chosen = where(condition, choice, chosen)
+    return chosen
