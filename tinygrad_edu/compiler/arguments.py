@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Node, Variable
+from ..core import Variable
 from ..trees import leaves
 from ..writes.views import base_of, view_in
 from .errors import refusal
@@ -87,10 +87,10 @@ class Arguments:
     def _lifted_array(self, data: Any, place: str) -> Any:
         holder, name = f"a{len(self.places)}", self._names.name
         self.conditions.append(f"type({holder} := {place}) is {name(type(data))}")
+        is_view = isinstance(data, Variable) and view_in(data) is not None
         lifted = self._lift(data, holder)
         if isinstance(data, Variable):
-            source, kind = f"{holder}._source", name(Node, "Node")
-            node = f"({holder}_node := {source} if type({source}) is {kind} else {holder}.node)"
+            node = f"({holder}_node := {node_of(holder, is_view)})"
             self.conditions.append(f"{node}.value.shape == {lifted.shape}")
         else:
             self.conditions.append(f"{holder}.shape == {lifted.shape}")
@@ -130,9 +130,14 @@ class Arguments:
         for condition in self.conditions:
             found = re.search(r"\b(kw)?args(\[[^]]*\])+", condition)  # the next ones may say "a0"
             place = found[0] if found else place
-            if not eval(condition, self._names.objects, variables):
+            if not eval(condition.replace("._source", ".node"), self._names.objects, variables):
                 return place and self.name_of(place)
         return None
+
+
+def node_of(holder: str, is_view: bool) -> str:
+    """A tensor's `_source` is usually its node. If not, `Variant.match` asks again for `.node`."""
+    return f"{holder}.node" if is_view else f"{holder}._source"
 
 
 def has_dtype(array: str, dtype: np.dtype[Any], names: Namespace) -> str:

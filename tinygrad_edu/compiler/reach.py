@@ -96,7 +96,7 @@ class Reach:
         """A function may ask for the dtype of a tensor that is no input of its program."""
         for tensor, path in self.tensors.items():
             if tensor not in but:
-                self.snapshot.add_value(functools.partial(getattr, tensor, "dtype"), path)
+                self.snapshot.add_field(tensor, "dtype", path)
 
     def _is_new(self, key: Any, thing: Any = None) -> bool:
         is_new = key not in self._seen
@@ -150,9 +150,11 @@ class Reach:
                 self.add(tuple(gc.get_referents(*function.__closure__ or ())), path)
             return
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self.add(cell, Path(path, name))
-        self._visit_attributes(function, vars(function), path)  # and so its code and its defaults
-        self.add((function.__defaults__, function.__kwdefaults__), Path(path, ".__defaults__"))
+            self._visit_field(cell, "cell_contents", Path(path, name))
+        self.snapshot.add_field(function, "__code__", Path(path, ".__code__"))
+        for name in ("__defaults__", "__kwdefaults__"):
+            self._visit_field(function, name, Path(path, f".{name}"))
+        self._visit_attributes(function, vars(function), path)
         for inner in _with_nested(code):
             self.codes[inner] = None
             variables, imports = _names_in(inner)
@@ -169,9 +171,11 @@ class Reach:
 
     def _visit_entry(self, scope: dict[str, Any], name: str, path: Path) -> None:
         if self._is_new((id(scope), name), scope):
-            self.add(
-                self.snapshot.add_value(functools.partial(scope.get, name, ABSENT), path), path
-            )
+            self.add(self.snapshot.add_entry(scope, name, path), path)
+
+    def _visit_field(self, thing: Any, name: str, path: Path) -> None:
+        if self._is_new((id(thing), name), thing):
+            self.add(self.snapshot.add_field(thing, name, path), path)
 
     def _visit_scope(self, scope: dict[str, Any], path: Path) -> None:
         if self._is_new((id(scope), "__dict__"), scope):
@@ -223,8 +227,8 @@ class Reach:
                 if (name == "forward" and kind is not Module) or _is_users_function(member):
                     self._visit_entry(members, name, path_of(name))
         else:
-            self.snapshot.add_value(functools.partial(getattr, kind, "__bases__"), home)
-            for name, member in self.snapshot.add_dict(members, home, path_of).items():
+            self.snapshot.add_field(kind, "__bases__", home)
+            for name, member in self.snapshot.add_dict(members, home, path_of, False).items():
                 is_method = type(member) in (types.FunctionType, classmethod, staticmethod)
                 if (
                     kind in self._picky
@@ -250,9 +254,9 @@ class Reach:
         base = next(k for k in kind.__mro__ if _is_written_in_c(k))
         if base is object and kind in self._picky:
             self._unopened[id(thing)] = thing, path
-            self.snapshot.add_value(functools.partial(type, thing), path)
+            self.snapshot.add_lookup(functools.partial(type, thing), path)
             if _attributes_of(thing) is not None:
-                self.snapshot.add_value(functools.partial(getattr, thing, "__dict__"), path)
+                self.snapshot.add_field(thing, "__dict__", path)
             return
         if _is_array(thing, base):
             self._visit_array(thing, path)
@@ -270,12 +274,12 @@ class Reach:
             self._visit_sequence(thing, base, path)
         elif issubclass(kind, weakref.ref):
             self.add(
-                self.snapshot.add_value(functools.partial(weakref.ref.__call__, thing), path), path
+                self.snapshot.add_lookup(functools.partial(weakref.ref.__call__, thing), path), path
             )
         elif kind is ContextVar:
-            self.add(self.snapshot.add_value(functools.partial(thing.get, ABSENT), path), path)
+            self.add(self.snapshot.add_lookup(functools.partial(thing.get, ABSENT), path), path)
         elif issubclass(kind, threading.local):  # each thread sees attributes of its own
-            self.add(self.snapshot.add_value(functools.partial(vars, thing), path), path)
+            self.add(self.snapshot.add_lookup(functools.partial(vars, thing), path), path)
             return
         elif not _is_transparent(base):
             self.unwatchable.append((path, f"a {kind.__name__}, whose state cannot be seen"))
@@ -290,14 +294,19 @@ class Reach:
         for name in _slots_of(type(thing)):
             self._visit_slot(thing, name, path)
         if (attributes := _attributes_of(thing)) is not None:
+            self.snapshot.add_instance(thing, path)
             self._visit_attributes(thing, attributes, path)
 
     def _visit_attributes(self, owner: Any, attributes: dict[str, Any], path: Path) -> None:
         def path_of(name: str) -> Path:
             return Path(path, f".{name}", type(owner))
 
+        # Our layers run the layers that they hold in order. To them, no other order matters.
+        is_our_layer = issubclass(type(owner), Module) and is_library_class(type(owner))
+        layers = sum(issubclass(type(item), Module) for item in attributes.values())
+        held = self.snapshot.add_dict(attributes, path, path_of, layers > 1 or not is_our_layer)
         self._seen[id(attributes)] = attributes
-        self._add_values(self.snapshot.add_dict(attributes, path, path_of, owner), path_of)
+        self._add_values(held, path_of)
 
     def _visit_slot(self, thing: Any, name: str, path: Path) -> None:
         slot, path = _slots_of(type(thing))[name], Path(path, f".{name}", type(thing))
@@ -309,7 +318,7 @@ class Reach:
                 return ABSENT
 
         if self._is_new((id(thing), name)):
-            self.add(self.snapshot.add_value(lookup, path), path)
+            self.add(self.snapshot.add_lookup(lookup, path), path)
 
     def _visit_dict(self, items: dict[Any, Any], path: Path) -> None:
         def path_of(key: Any) -> Path:
@@ -317,16 +326,16 @@ class Reach:
 
         if self._can_afford(2 * COST_OF_AN_ITEM * dict.__len__(items), path):
             held = self.snapshot.add_dict(items, path, path_of)
-            self._add_values(held, path_of)
-            self._add_values(dict(enumerate(gc.get_referents(items))), lambda _: path)  # the keys
+            self._add_lookups(held, path_of)
+            self._add_lookups(dict(enumerate(gc.get_referents(items))), lambda _: path)  # the keys
 
     def _visit_sequence(self, items: Any, base: Any, path: Path) -> None:
         if self._can_afford(COST_OF_AN_ITEM * base.__len__(items), path):
             if base is not tuple and base is not frozenset:
                 self.snapshot.add_container(items, path)
-            self._add_values(dict(enumerate(base.__iter__(items))), lambda i: Path(path, f"[{i}]"))
+            self._add_lookups(dict(enumerate(base.__iter__(items))), lambda i: Path(path, f"[{i}]"))
 
-    def _add_values(self, items: dict[Any, Any], path_of: Callable[[Any], Path]) -> None:
+    def _add_lookups(self, items: dict[Any, Any], path_of: Callable[[Any], Path]) -> None:
         for key, item in items.items():
             if type(item) not in PLAIN:
                 self._allowed += _ALLOWANCE * issubclass(type(item), Tensor)

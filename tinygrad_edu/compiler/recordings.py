@@ -47,7 +47,11 @@ class Recordings:
             similar[0].rest -= 1
             self._warn(str(similar[0].obstacle))
             return self._plain(args, kwargs)
-        earlier = [variant for variant in similar if not variant.obstacle and variant.state_holds()]
+        earlier = [
+            variant
+            for variant in similar
+            if not variant.obstacle and variant.state_holds(thread.mode)
+        ]
         # The wait is limited, as the thread that is recording may itself be waiting for this one.
         if not (spare or earlier) or not _recording.acquire(timeout=10):
             return self._plain(args, kwargs)

@@ -22,6 +22,7 @@ BORDER = Op("jit", _no_way_back, _no_way_back, variadic=True)
 # Stands for all that a result depends on. It counts as newer than any node, so no sweep skips it.
 _INSIDE = Node(np.float64(0), Notes(), True)  # type: ignore[arg-type]
 _INSIDE.serial = sys.maxsize
+_INPUTS, _VALUES = (_INSIDE,), (_INSIDE.value,)
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,19 @@ class Held:
 
 def behind_border(value: Array) -> Node:
     """A value whose graph is out of reach. Its gradient must not vanish without a word."""
-    return Node(value, Notes(), True, BORDER, (_INSIDE,), (_INSIDE.value,), (0,))
+    return Node(value, Notes(), True, BORDER, _INPUTS, _VALUES, (0,))
 
 
 def result_tensor(
     kind: type[Variable[Any]], value: Array, is_tracked: bool = False, grad: Array | None = None
 ) -> Any:
-    node = behind_border(value) if is_tracked else Node(value, Notes())
-    node.notes.grad = grad
-    return kind.of(node)
+    """This runs in every call, so it spells out `behind_border` and `kind.of`."""
+    notes, tensor = Notes(), object.__new__(kind)
+    notes.grad = grad
+    node = (
+        Node(value, notes, True, BORDER, _INPUTS, _VALUES, (0,))
+        if is_tracked
+        else Node(value, notes)
+    )
+    tensor._source, tensor._memory, tensor.serial = node, None, node.serial
+    return tensor

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-import collections
 import copy
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from gc import get_referents
 from operator import is_
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from .source import Namespace, function_source
+from ..core import Observer, Variable
+from ..core.mode import Mode
+from ..optim import Optimizer
+from ..optim.groups import ParamGroup
+from .libraries import is_defined_by_library
+from .source import Namespace, block, function_source
 
 PLAIN = frozenset({int, float, complex, bool, str, bytes, type(None)})
 ABSENT = object()  # the value of a variable or an attribute that does not exist
 
 # Costs are counted in bytes of an array, which are the cheapest thing to compare.
 COST_OF_AN_ITEM = 250
-_BOUNDARY = (object(),)  # between two containers, or an item could move across unnoticed
-_LONGEST_SPELLED_OUT = 500
+_LONGEST_SPELLED_OUT = 16
 
 
 @dataclass(eq=False, slots=True)
@@ -37,6 +42,12 @@ class Path:
             yield path
             path = path.parent
 
+    @property
+    def is_settings(self) -> bool:
+        """Whether one of our optimizers holds it, to which equal numbers are all the same."""
+        owner = next((path.through for path in self if path.through), object)
+        return issubclass(owner, Optimizer | ParamGroup) and is_defined_by_library(owner)
+
     def __str__(self) -> str:
         text = ""
         for path in self:
@@ -46,8 +57,8 @@ class Path:
         return text
 
 
-class _Value:
-    """Watches which object a variable or an attribute names."""
+class _Place:
+    """Something that is watched. This kind watches which object `source()` returns."""
 
     def __init__(self, path: Path, source: Any) -> None:
         self.path, self.source = path, source
@@ -63,77 +74,142 @@ class _Value:
     def changes(self) -> list[Path]:
         return [] if same(self.read(), self.held) else [self.path]
 
+    def write(self, test: _Test) -> None:
+        """Add to `test` the quickest way to tell that there are no changes."""
+        test.is_still(f"{test.name(self.source)}()", self.held[0])
 
-class _Container(_Value):
-    """Watches which objects another refers to. The garbage collector knows that for any type."""
+
+class _Entry(_Place):
+    """A variable, or one attribute: the source is a dict and a key."""
+
+    def read(self) -> Any:
+        return (self.source[0].get(self.source[1], ABSENT),)
+
+    def write(self, test: _Test) -> None:
+        scope, key = test.name(self.source[0]), repr(self.source[1])
+        if self.held[0] is ABSENT:
+            test.conditions.append(f"{key} not in {scope}")
+        else:
+            test.is_still(f"{scope}[{key}]", self.held[0])
+
+
+class _Field(_Place):
+    """An attribute that Python itself keeps, such as `__code__`: an object and a name."""
+
+    def read(self) -> Any:
+        try:
+            return (getattr(*self.source),)
+        except ValueError:  # a captured variable that has no value yet
+            return (ABSENT,)
+
+    def write(self, test: _Test) -> None:
+        if self.held[0] is ABSENT:
+            test.conditions.append(f"not {test.name(self.changes)}()")
+        else:
+            test.is_still(f"{test.name(self.source[0])}.{self.source[1]}", self.held[0])
+
+
+class _Container(_Place):
+    """Which objects another refers to. The garbage collector knows that for any type."""
 
     def read(self) -> Any:
         return tuple(get_referents(self.source))
 
+    def write(self, test: _Test) -> None:
+        test.are_still(f"get_referents({test.name(self.source)})", self.held)
 
-class _Dict(_Value):
+
+class _Instance(_Container):
+    """The class of an object, and which dict has its attributes."""
+
+    def write(self, test: _Test) -> None:
+        test.instances.append(self.source)
+
+
+class _List(_Place):
+    def read(self) -> Any:
+        return tuple(self.source)
+
+    def write(self, test: _Test) -> None:
+        test.has_items(self.source, dict(enumerate(self.held)), [*self.held], self.path.is_settings)
+
+
+class _Dict(_Place):
     path_of: Callable[[Any], Path]
+    has_order: bool
 
     def read(self) -> Any:
-        return dict(dict.items(self.source))
+        kind = OrderedDict if issubclass(type(self.source), OrderedDict) else dict
+        return dict(kind.items(self.source))
 
     def changes(self) -> list[Path]:
         old, new = self.held, self.read()
         keys = [key for key in old | new if not same(old.get(key, ABSENT), new.get(key, ABSENT))]
         return [*map(self.path_of, keys)] or ([] if same((*old,), (*new,)) else [self.path])
 
+    def write(self, test: _Test) -> None:
+        if type(self.source) not in (dict, OrderedDict, defaultdict):  # its `==` may be anything
+            test.conditions.append(f"not {test.name(self.changes)}()")
+            return
+        keys, it = tuple(self.held), test.name(self.source)
+        is_settings = self.path_of("").is_settings
+        test.has_items(self.source, self.held, self.held, is_settings)
+        if not all(type(key) is str for key in keys):
+            test.are_still(it, keys)
+        elif self.has_order and len(keys) > 1 and not is_settings:  # `==` overlooks the order
+            test.conditions.append(f"[*{it}] == {test.name([*keys])}")
 
-class _Array(_Value):
+
+class _Array(_Place):
     def retake(self) -> None:
         self.test, self.cost = unchanged(self.source), size_of(self.source)
 
     def changes(self) -> list[Path]:
         return [] if self.test(self.source) else [self.path]
 
+    def write(self, test: _Test) -> None:
+        test.conditions.append(f"{test.name(self.test)}({test.name(self.source)})")
+
 
 class Snapshot:
     def __init__(self) -> None:
-        self.cost = 0  # of one call of `holds`
-        self._places: list[_Value] = []
-        self._holders: list[Any] = []
-        self._keys: list[Any] = []
-        self._lookups: list[Callable[[], Any]] = []
-        self._by_themselves: list[_Value] = []
+        self.cost = 0  # of one test
+        self._places: list[_Place] = []
 
-    def _add(self, place: _Value) -> Any:
+    def _add(self, place: _Place) -> Any:
         self._places.append(place)
         self.cost += place.cost
         return place
 
-    def add_value(self, lookup: Callable[[], Any], path: Path) -> Any:
-        """Watch what `lookup` returns, and return it."""
-        self._lookups.append(lookup)
-        return self._add(_Value(path, lookup)).held[0]
+    # Each of these watches something, and returns what that holds now.
+
+    def add_lookup(self, lookup: Callable[[], Any], path: Path) -> Any:
+        return self._add(_Place(path, lookup)).held[0]
+
+    def add_entry(self, scope: dict[str, Any], name: str, path: Path) -> Any:
+        return self._add(_Entry(path, (scope, name))).held[0]
+
+    def add_field(self, thing: Any, name: str, path: Path) -> Any:
+        return self._add(_Field(path, (thing, name))).held[0]
 
     def add_container(self, container: Any, path: Path) -> Any:
-        """Watch what `container` holds, and return it."""
-        self._holders += [_BOUNDARY, container]
-        return self._add(_Container(path, container)).held
+        return self._add((_List if type(container) is list else _Container)(path, container)).held
 
     def add_dict(
-        self, items: Any, path: Path, path_of: Callable[[Any], Path], owner: Any = _BOUNDARY
+        self, items: Any, path: Path, path_of: Callable[[Any], Path], has_order: bool = True
     ) -> Any:
-        """Watch a dict, which may hold the attributes of an `owner`, and return a copy."""
         place = self._add(_Dict(path, items))
-        place.path_of = path_of
-        self._holders += [owner, items]
-        if owner is not _BOUNDARY:
-            self._add(_Container(path, owner))  # its class, or a function's code and defaults
-        self._keys.append(dict.keys(items))  # the garbage collector skips keys that are text
-        if len(get_referents(owner, items)) <= len(items):  # `vars(x)` without `x`, in Python 3.13
-            self._by_themselves.append(place)
+        place.path_of, place.has_order = path_of, has_order
         return place.held
 
+    def add_instance(self, instance: Any, path: Path) -> None:
+        self._add(_Instance(path, instance))
+
     def add_array(self, array: Any, path: Path) -> None:
-        self._by_themselves.append(self._add(_Array(path, array)))
+        self._add(_Array(path, array))
 
     def changes(self) -> list[Path]:
-        """What is not as it was. This is the slow form of `holds`, which can give names."""
+        """What is not as it was. This is the slow form of `quick_test`, which can give names."""
         return [path for place in self._places for path in place.changes()]
 
     def retake(self) -> None:
@@ -142,8 +218,8 @@ class Snapshot:
             place.retake()
 
     def costliest(self) -> Path:
-        """The longest path that leads to most of the cost."""
-        costs: collections.Counter[Path] = collections.Counter()
+        """The longest path that leads to a good part of the cost."""
+        costs: Counter[Path] = Counter()
         for place in self._places:
             costs[place.path] += place.cost
         for path, cost in [*costs.items()]:
@@ -151,29 +227,75 @@ class Snapshot:
         shares = {path: (min(cost, self.cost // 3), len([*path])) for path, cost in costs.items()}
         return max(shares, key=shares.__getitem__)
 
-    def quick_test(self) -> Callable[[], bool]:
-        """A function that says whether all is still as it is now. It runs in every call.
+    def quick_test(self) -> Callable[[Mode], bool]:
+        """A function that says whether there are no changes. It runs in every call."""
+        test = _Test()
+        for place in self._places:
+            place.write(test)
+        return test.function()
 
-        It compares by identity: `==` would take 1 for True, and a tensor for another of its value.
-        """
-        names = Namespace(get_referents=get_referents, is_=is_, same=same)
-        holders = tuple(self._holders)
-        held = [*get_referents(*holders), *(lookup() for lookup in self._lookups)]
-        keys = [key for view in self._keys for key in view]
-        found = "".join(f"{names.name(lookup)}(), " for lookup in self._lookups)
-        views = "".join(f"*{names.name(view)}, " for view in self._keys)
-        body = [f"now = get_referents(*{names.name(holders)})", f"now += ({found})"]
-        body.append(f"if len(now) != {len(held)} or [{views}] != {names.name(keys)}: return False")
-        if len(held) <= _LONGEST_SPELLED_OUT:  # which takes half the time of `map`
-            body.append(f"[{', '.join(f'x{i}' for i in range(len(held)))}] = now")
-            identical = [f"x{i} is {names.name(item)}" for i, item in enumerate(held)]
-        else:
-            identical = [f"all(map(is_, now, {names.name(held)}))"]
-        # A number or a tuple may have been computed anew, to the same value.
-        alike = f"({' and '.join(identical) or True} or all(map(same, now, {names.name(held)})))"
-        others = [f"not {names.name(place.changes)}()" for place in self._by_themselves]
-        body.append(f"return {' and '.join([alike, *others])}")
-        return names.define(function_source("holds", [], body))
+
+class _Test:
+    """Writes the quick test.
+
+    Most of it is one `==` between all the lists and dicts and their copies, which runs in C and
+    passes at once over an item that is the same object. But `==` would take 1 for True, or a list
+    for an equal one that we do not watch. So those items are first compared by identity.
+    """
+
+    def __init__(self) -> None:
+        self.names = Namespace(get_referents=get_referents, is_=is_, same=same)
+        self.name = self.names.name
+        self.conditions: list[str] = []
+        self.instances: list[Any] = []
+        self._containers: list[Any] = []
+        self._copies: list[Any] = []
+
+    def is_still(self, expression: str, thing: Any) -> None:
+        """A number or a tuple may also have been computed anew, to the same value."""
+        it = self.name(thing)
+        self.conditions.append(f"({expression} is {it} or same({expression}, {it}))")
+
+    def are_still(self, expression: str, things: tuple[Any, ...]) -> None:
+        them = self.name(things)
+        self.conditions.append(f"len(now := {expression}) == {len(things)}")
+        self.conditions.append(f"(all(map(is_, now, {them})) or all(map(same, now, {them})))")
+
+    def has_items(self, container: Any, items: Any, copied: Any, is_settings: bool) -> None:
+        it = self.name(container)
+        self._containers.append(container)
+        self._copies.append(copied)
+        unsure = {key: item for key, item in items.items() if not _equals_only_itself(item)}
+        if len(unsure) > _LONGEST_SPELLED_OUT:
+            self.are_still(it if type(container) is list else f"{it}.values()", (*items.values(),))
+        elif not is_settings:
+            for key, item in unsure.items():
+                self.is_still(f"{it}[{repr(key) if type(key) is int else self.name(key)}]", item)
+
+    def function(self) -> Callable[[Mode], bool]:
+        instances = tuple(self.instances)
+        conditions = [
+            *self.conditions,
+            f"{self.name(self._containers)} == {self.name(self._copies)}",
+            f"get_referents(*{self.name(instances)}) == {self.name(get_referents(*instances))}",
+        ]
+        body = [f"observer, mode.observer = mode.observer, {self.name(_NoComparing())}"]
+        body += block("try", [f"return {' and '.join(conditions)}"])
+        body += block("except Exception", ["return False"])  # it is gone, or cannot be compared
+        body += block("finally", ["mode.observer = observer"])
+        return self.names.define(function_source("holds", ["mode"], body))
+
+
+class _NoComparing(Observer):
+    """`==` looks at a tensor's values only when it has found another object in its place."""
+
+    def read(self, tensor: Variable[Any]) -> None:
+        raise LookupError
+
+
+def _equals_only_itself(thing: Any) -> bool:
+    kind = type(thing)
+    return kind.__eq__ is object.__eq__ or kind in (str, NoneType) or issubclass(kind, Variable)
 
 
 def same(first: Any, second: Any) -> bool:

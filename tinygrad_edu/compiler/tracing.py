@@ -17,7 +17,7 @@ from ..writes.borrowing import Borrower, leaf_like
 from ..writes.pending import latest
 from ..writes.updates import replace_value
 from ..writes.views import is_plain_leaf, view_in
-from .arguments import Arguments, has_dtype
+from .arguments import Arguments, has_dtype, node_of
 from .errors import refusal
 from .float_errors import float_settings, raises_float_errors
 from .program import Slot, Value, constant
@@ -107,7 +107,8 @@ class Trace(Borrower):
         self.labels |= {holder: str(notes.name)} if notes.name else {}
         self.program.kept_until[Slot(holder, "_grad")] = [] if symbol is None else self._guards
         self._keeping += [] if symbol is None else [tensor]
-        self.tensor_conditions += _conditions_on(node, value, holder, self.names)
+        is_view = self.loans[tensor].is_view
+        self.tensor_conditions += _conditions_on(node, value, holder, is_view, self.names)
         if tensor is randomness.current_key():
             self.conditions.append(f"{name(randomness.current_key)}() is {holder}")
         value = self._input(Slot(holder, "_value"), value)
@@ -296,13 +297,13 @@ def _conditions_on_modes(names: Namespace) -> list[str]:
     ]
 
 
-def _conditions_on(node: Node, value: Array, holder: str, names: Namespace) -> list[str]:
+def _conditions_on(
+    node: Node, value: Array, holder: str, is_view: bool, names: Namespace
+) -> list[str]:
     """All that the engine looks at in a tensor, besides the numbers. These run in every call."""
     is_argument = holder.startswith("a")
-    source = f"{holder}._source"  # which is quicker than `.node`
-    found = f"{source} if type({source}) is {names.name(Node, 'Node')} else {holder}.node"
     it = f"{holder}_node" if is_argument else "node"
-    first = it if is_argument else f"(node := {found})"
+    first = it if is_argument else f"(node := {node_of(holder, is_view)})"
     conditions = [f"{'not ' * (not node.requires_grad)}{first}.requires_grad"]
     if isinstance(value, np.generic):
         conditions.append(f"type({it}.value) is {names.name(type(value))}")

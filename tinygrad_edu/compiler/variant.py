@@ -67,7 +67,7 @@ class Variant:
 
     @functools.cached_property
     def match(self) -> Matcher:
-        state = f"{self.interface.names.name(self.state_holds, 'state_holds')}()"
+        state = f"{self.interface.names.name(self.state_holds, 'state_holds')}(mode)"
         return self._matcher([*self.conditions, *self.tensor_conditions, state])
 
     @functools.cached_property
@@ -76,14 +76,17 @@ class Variant:
         return self._matcher(self.conditions)
 
     def _matcher(self, conditions: list[str]) -> Matcher:
-        found = f"return {tuple_source(self.interface.arguments)}"
-        lines = block("try", block(f"if {' and '.join(conditions)}", [found]))
-        lines += block(
-            "except (AttributeError, LookupError, ValueError, RuntimeError)", []
-        )  # it is gone
-        return self.interface.names.define(
-            function_source("match", ["args", "kwargs", "mode"], lines)
-        )
+        names, test = self.interface.names, " and ".join(conditions)
+
+        def defined(test: str, otherwise: str) -> Matcher:
+            found = f"return {tuple_source(self.interface.arguments)}"
+            lines = block("try", block(f"if {test}", [found]))
+            lines += block("except AttributeError", [f"return {otherwise}"])
+            return names.define(function_source("match", ["args", "kwargs", "mode"], lines))
+
+        # A view, or a tensor with writes waiting, has to be asked for its node.
+        careful = functools.cache(lambda: defined(test.replace("._source", ".node"), "None"))
+        return defined(test, f"{names.name(careful)}()(args, kwargs, mode)")
 
     def arguments_in(self, args: Any) -> Any:
         """What `match` would return, for stacks of arguments."""
