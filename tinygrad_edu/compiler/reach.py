@@ -326,16 +326,16 @@ class Reach:
 
         if self._can_afford(2 * COST_OF_AN_ITEM * dict.__len__(items), path):
             held = self.snapshot.add_dict(items, path, path_of)
-            self._add_lookups(held, path_of)
-            self._add_lookups(dict(enumerate(gc.get_referents(items))), lambda _: path)  # the keys
+            self._add_values(held, path_of)
+            self._add_values(dict(enumerate(gc.get_referents(items))), lambda _: path)  # the keys
 
     def _visit_sequence(self, items: Any, base: Any, path: Path) -> None:
         if self._can_afford(COST_OF_AN_ITEM * base.__len__(items), path):
             if base is not tuple and base is not frozenset:
                 self.snapshot.add_container(items, path)
-            self._add_lookups(dict(enumerate(base.__iter__(items))), lambda i: Path(path, f"[{i}]"))
+            self._add_values(dict(enumerate(base.__iter__(items))), lambda i: Path(path, f"[{i}]"))
 
-    def _add_lookups(self, items: dict[Any, Any], path_of: Callable[[Any], Path]) -> None:
+    def _add_values(self, items: dict[Any, Any], path_of: Callable[[Any], Path]) -> None:
         for key, item in items.items():
             if type(item) not in PLAIN:
                 self._allowed += _ALLOWANCE * issubclass(type(item), Tensor)
