@@ -36,20 +36,19 @@ def store(slot: Slot, array: str) -> str:
     return f"replace_value({slot.holder}, {array})"
 
 
-def is_unshared(slot: Slot) -> str:
-    """A test for whether nobody else could see the slot's array being overwritten."""
-    if slot.field == "_grad":
-        return f"references({held(slot)}) == {ALONE}"
+def unshared(slot: Slot) -> str:
+    """An expression for what the slot holds, if nobody else would see it change. Else False."""
     node = f"{slot.holder}._source"
-    return f"type({node}) is Node and references({node}) == {ALONE} == references({node}.value)"
-
-
-def overwritten(slot: Slot, array: str) -> str:
-    """As `store`, but quicker if `array` is the one that the slot had, with new contents."""
     if slot.field == "_grad":
-        return store(slot, array)
-    unchanged = f"getattr({slot.holder}._source, 'value', None) is {array}"
-    return f"if {unchanged}: {slot.holder}._memory = None\nelse: {store(slot, array)}"
+        alone, thing = f"{ALONE}", f"{node}.notes.grad"
+    else:
+        alone, thing = f"references({node}) == {ALONE}", f"{node}.value"
+    return f"type({node}) is Node and {alone} == references({thing}) and {thing}"
+
+
+def overwritten(slot: Slot) -> list[str]:
+    """The statements that follow a change to the contents of an `unshared` array."""
+    return [f"{slot.holder}._memory = None"] if slot.field == "_value" else []
 
 
 class Interface:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core import Array
-from ..interface import Interface, held, is_unshared, overwritten, read, store
+from ..interface import Interface, overwritten, read, store, unshared
 from ..program import Program, Slot
 from ..source import block, function_source, tuple_source
 from . import machine
@@ -56,7 +56,7 @@ class Native:
             elif slot.field == "column":
                 row, grad = self.plan.slots[Slot(slot.holder, "row")], Slot(slot.holder, "_grad")
                 kept = f"{array}_and_row"
-                before.append(f"{kept} = {is_unshared(grad)} and {held(grad)}")
+                before.append(f"{kept} = {unshared(grad)}")
                 is_ours = f"type({kept}) is OuterProduct and type({kept}.factors[0].base) is Block"
                 factors = ", ".join(f"aligned({factor.shape}, {dtype})" for factor in (view, row))
                 fits = f"{kept}.factors[0].dtype == {dtype}"
@@ -67,18 +67,13 @@ class Native:
                 after.append(store(grad, kept))
             elif slot.field != "row":
                 # An array is overwritten only if native code made it and nobody else has it.
-                new = (
-                    f"aligned_copy({read(slot)})" if is_read else f"aligned({view.shape}, {dtype})"
-                )
+                new = f"aligned_copy({read(slot)})" if is_read else f"aligned({view.shape}, {dtype})"
                 is_ours = f"type({array}) is ndarray and type({array}.base) is Block"
-                fits = (
-                    ""
-                    if is_read
-                    else f" and {array}.dtype is {dtype} and {array}.shape == {view.shape}"
-                )
-                before.append(f"{array} = {is_unshared(slot)} and {held(slot)}")
-                before += block(f"if not ({is_ours}{fits})", [f"{array} = {new}"])
-                after += overwritten(slot, array).splitlines()
+                if not is_read:  # so nothing has checked what it is like
+                    is_ours += f" and {array}.dtype is {dtype} and {array}.shape == {view.shape}"
+                before.append(f"{array} = {unshared(slot)}")
+                before += block(f"if {array}_is_new := not ({is_ours})", [f"{array} = {new}"])
+                after += [*block(f"if {array}_is_new", [store(slot, array)]), *overwritten(slot)]
         return before, after
 
     def _function(

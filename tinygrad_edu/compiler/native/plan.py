@@ -33,6 +33,7 @@ from .ufuncs import C_LIBRARY, REDUCTIONS, UFUNCS
 
 # In instructions. A long recurrence is cut into equal loops, which then share their machine code.
 _LONGEST_FORMULA, _LONGEST_LOOP = 100, 300
+_COSTLY = 20
 _SHORT_ROW = 16
 _MANY = 2048  # float32 elements, from which NumPy's vectors beat calls of the C library
 
@@ -326,7 +327,7 @@ class Plan:
         readers = placed.target.buffer.readers if placed.target else []
         if any(i > index or (i == index and view != placed.target) for i, view in readers):
             return None
-        if statements is loop.body and _hinders(loop, placed, cost):
+        if _hinders(loop, placed, cost) if statements is loop.body else _is_single(loop, cost):
             return None
         statements.append(placed)
         return placed
@@ -427,6 +428,12 @@ def _is_product(statement: Statement) -> bool:
     return bool(a - b - summed and b - a - summed)
 
 
+def _is_single(loop: Loop, cost: int) -> bool:
+    """Whether something costly would be done one number at a time, after each row's sum."""
+    is_by_rows = not loop.is_product and len(loop.shape) - 1 in loop.reduced
+    return is_by_rows and cost > _COSTLY and math.prod(loop.shape[:-1]) >= _SHORT_ROW
+
+
 def _hinders(loop: Loop, statement: Statement, cost: int) -> bool:
     """Whether one of the two would keep the other, a costly one, to the short vectors of a row."""
     if len(loop.shape) < 2 or not loop.shape[-1] < _SHORT_ROW < math.prod(loop.shape):
@@ -438,7 +445,7 @@ def _hinders(loop: Loop, statement: Statement, cost: int) -> bool:
         return all(view.strides == flat or not any(view.strides) for view in views)
 
     was_flat = is_flat(loop.body)
-    return was_flat != is_flat([statement]) and (loop.cost if was_flat else cost) > 20
+    return was_flat != is_flat([statement]) and (loop.cost if was_flat else cost) > _COSTLY
 
 
 def _order(formula: Any, shape: Shape, target: View | None = None) -> Shape:

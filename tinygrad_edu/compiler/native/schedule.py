@@ -76,10 +76,9 @@ class Task(NamedTuple):
 class Schedule:
     def __init__(self, stages: Sequence[Stage], machine: Machine) -> None:
         loops = [stage for stage in stages if type(stage) is Loop]
-        is_small = (
-            sum(math.prod(x.shape) * (1 if x.is_product else x.cost) for x in loops)
-            < _WORTH_THREADS
-        )
+        work = sum(math.prod(x.shape) * (1 if x.is_product else x.cost) for x in loops)
+        largest = max((view.buffer.nbytes for x in loops for view in _views(x)), default=0)
+        is_small = work < _WORTH_THREADS and largest < 2 * _CACHE
         self.machine = machine._replace(threads=1) if is_small else machine
         # How many products have a factor at each place. One copy of it would serve them all.
         self._uses = Counter(
@@ -283,7 +282,8 @@ def _lanes(loop: Loop, axis: int, lanes: int) -> int:
     n = loop.shape[axis]
     if any(view.strides[axis] not in (0, 1) for view in _views(loop)):
         return min(n, lanes)
-    most = lanes * (4 if loop.cost <= 8 else 2 if loop.cost <= 64 else 1)
+    cost = sum(cost_of(statement.formula) + 1 for statement in loop.body)
+    most = lanes * (4 if cost <= 8 else 2 if cost <= 64 else 1)
     return most // 2 if most > lanes and n % most and not n % (most // 2) else min(n, most)
 
 
