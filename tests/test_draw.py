@@ -38,8 +38,19 @@ def card(graph, name):
     return next(texts(node) for node in parts(graph, "node") if name in texts(node))
 
 
+def blocks(graph):
+    return [texts(node) for node in parts(graph, "node") if re.fullmatch(r"op\d+", node.get("id"))]
+
+
+def fits_a_page(graph):
+    """Without having been shrunk to it."""
+    svg = parsed(graph)
+    width, height = (float(svg.get(side)[:-2]) for side in ("width", "height"))
+    return width <= 1500 and height <= 1100 and "scale(1 1)" in svg[0].get("transform")
+
+
 def operands(graph):
-    """For each lettered port, the text of what is plugged into it."""
+    """For each numbered port, the text of what is plugged into it."""
     nodes = {node.findtext(f"{SVG}title"): texts(node) for node in parts(graph, "node")}
     edges = re.findall(r"(\w+) -> \w+:p(\d+)", graph.source)
     return {int(port): nodes[tail][0] for tail, port in edges}
@@ -75,7 +86,7 @@ def test_a_large_tensor_is_summarised():
     w = leaf(np.r_[np.linspace(-2, 5, 998), np.nan, np.inf], "w")
     w.sum().backward()
     shown = card(tg.draw(w.sum()), "w")
-    assert shown[2:] == ["(1000,)", "value", "1 × nan", "1 × inf", "-2 to 5", "grad", "all 1"]
+    assert set(shown) >= {"(1000,)", "value", "1 × nan", "1 × inf", "-2 to 5", "grad", "all 1"}
 
 
 def test_operand_order_and_repeated_operands():
@@ -155,8 +166,8 @@ def test_layers_are_boxes_and_depth_folds_them():
     model = nn.Sequential(block, nn.Linear(8, 2))
     loss = model(np.ones((5, 8))).sum()
     flat, two, one, zero = (set(texts(tg.draw(loss, depth=d))) for d in (None, 2, 1, 0))
-    assert {"0.0.weight", "1.bias", "0.1: Tanh", "linear"} <= flat
-    assert len(parts(tg.draw(loss, wrap=False), "cluster")) == 4
+    assert {"0.0.weight", "1.bias", "0.1: Tanh", "0.0: Linear"} <= flat and "linear" not in flat
+    assert len(parts(tg.draw(loss, depth=3, wrap=False), "cluster")) == 4
     assert {"0.0: Linear", "1.weight"} <= two and "0.0.weight" not in two
     assert {"0: Sequential", "72 parameters"} <= one and "0.0: Linear" not in one
     assert {"Sequential", "90 parameters", "(5, 8)", "sum"} <= zero and "1: Linear" not in zero
@@ -169,7 +180,7 @@ def test_separate_modules_keep_separate_paths():
     assert {"encoder.weight", "decoder.weight"} <= set(texts(tg.draw(y, names=locals())))
 
 
-@pytest.mark.parametrize("depth", [None, 1])
+@pytest.mark.parametrize("depth", [2, 1])
 def test_ten_layers_fit_a_page(depth):
     _, loss = mlp(10)
     loss.backward()
@@ -180,7 +191,7 @@ def test_ten_layers_fit_a_page(depth):
     assert width() < 1500 < 3000 < width(wrap=False)
 
 
-@pytest.mark.parametrize("depth", [None, 1])
+@pytest.mark.parametrize("depth", [2, 1])
 def test_rows_run_from_top_to_bottom(depth):
     y = mlp(10)[1]
     for _ in range(12):  # rows with no box in them
@@ -190,18 +201,18 @@ def test_rows_run_from_top_to_bottom(depth):
     assert tops["op0"] < tops["op10"] < tops["op18"] < tops["op32"]
 
 
-def test_a_long_chain_folds_its_middle():
+def test_a_long_chain_is_one_turn_and_a_count():
     y = leaf(0.0, "x")
     for _ in range(50_000):
         y = y + 1
     shown = texts(tg.draw(y))
-    assert {"x", "49,980 ops left out", "50000"} <= set(shown)
-    assert shown.count("add") == 20
+    assert {"x", "add × 50,000", "turns 1 to 49,999", "50000"} <= set(shown)
+    assert shown.count("add") == 1
 
 
-def test_a_wide_op_is_cut_short():
-    assert "4,984 more inputs left out" in texts(tg.draw(tg.stack([*map(leaf, range(5000))])))
-    assert len(parts(tg.draw(tg.stack([leaf(i) * 2 for i in range(5000)])), "node")) < 150
+def test_the_inputs_of_a_wide_op_share_a_card():
+    assert "5,000 × tensor" in texts(tg.draw(tg.stack([*map(leaf, range(5000))])))
+    assert len(parts(tg.draw(tg.stack([leaf(i) * 2 for i in range(5000)])), "node")) < 12
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -211,8 +222,10 @@ def test_tangled_graphs_lose_no_op(seed):
     for _ in range(25):
         other = pool[random.integers(len(pool))]
         pool.append(pool[-1] * layer(other) if random.random() < 0.4 else pool[-1] * other)
-    assert texts(tg.draw(pool[-1], depth=[None, 0, 1][seed % 3])).count("multiply") == 25
-    assert "…" in texts(tg.draw(pool[-1], max_ops=5, depth=[None, 0, 1][seed % 3]))
+    depth = [None, 0, 1][seed % 3]
+    assert texts(tg.draw(pool[-1], depth=depth, max_ops=150)).count("multiply") == 25
+    assert 1 <= len(blocks(tg.draw(pool[-1], max_ops=5, depth=depth))) <= 5
+    assert fits_a_page(tg.draw(pool[-1]))
 
 
 def test_a_gradient_is_a_graph_like_any_other():
@@ -293,5 +306,5 @@ def test_one_finding_needs_no_list():
 
 def test_rounding_noise_does_not_flatten_the_colours():
     scale = GradientScale([1e-17, 0.002, 0.03, 0.4, 1.0])
-    assert len({scale.style(size)["color"] for size in (0.002, 0.03, 0.4, 1.0)}) == 4
-    assert scale.style(1e-17) == scale.style(0.002)
+    assert len({scale.band(size) for size in (0.002, 0.03, 0.4, 1.0)}) == 4
+    assert scale.band(1e-17) == scale.band(0.002)

@@ -1,12 +1,13 @@
 """A `graphviz.Digraph` that needs no `dot` program: pygraphviz's wheel holds the layout engine."""
 
 import html
+import io
 import os
 import re
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -34,6 +35,12 @@ class Digraph(graphviz.Digraph):  # type: ignore[misc]
         picture = self.source.encode() if format in ("dot", "gv") else self.pipe(format=format)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(picture)
+
+    def measure(self) -> list[tuple[float, float]]:
+        """The width and the height in points of the whole picture, and then of each node."""
+        lines = [line.split() for line in self.pipe(format="plain", encoding="utf-8").split("\n")]
+        sizes = [lines[0][2:4], *(line[4:6] for line in lines if line[:1] == ["node"])]
+        return [(72 * float(width), 72 * float(height)) for width, height in sizes]
 
     # These three are where the `graphviz` package would start `dot`.
 
@@ -69,14 +76,15 @@ def literal(text: object) -> str:
 
 @contextmanager
 def _graphviz_messages() -> Iterator[list[bytes]]:
-    """Pass on what C code prints, except Fontconfig's remarks about the system's newer files."""
+    """Collect what Graphviz prints, which is only of use when it fails."""
     messages: list[bytes] = []
-    with tempfile.TemporaryFile() as log, open(os.dup(2), "wb") as stderr:
-        os.dup2(log.fileno(), 2)
-        try:
-            yield messages
-        finally:
-            os.dup2(stderr.fileno(), 2)
-            log.seek(0)
-            messages += [line for line in log if not line.startswith(b"Fontconfig warning")]
-            stderr.writelines(messages)
+    # If stderr is closed, as under pythonw, the log may itself get its number.
+    with tempfile.TemporaryFile() as log, redirect_stderr(io.StringIO()), ExitStack() as restore:
+        with suppress(OSError):
+            stderr = os.dup(2)
+            restore.callback(os.close, stderr)
+            restore.callback(os.dup2, stderr, 2)
+            os.dup2(log.fileno(), 2)
+        yield messages
+        log.seek(0)
+        messages += [line for line in log if not line.startswith(b"Fontconfig warning")]

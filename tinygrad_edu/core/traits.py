@@ -1,6 +1,6 @@
 """What an op declares about itself, so that no other code has to know it by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 
@@ -13,4 +13,7 @@ class Traits:
     bilinear: bool = False  # it multiplies elements of its first two inputs, and may add them up
     rearranges: bool = False  # it only picks or moves the elements of its one input
     sign: str | None = None  # its operator in Python, such as "*"
+    # For `explain`, where a rule works through private helpers: what each rule computes, in public
+    # ops or in words. {0} and {1} stand for the inputs, and {grad}, {output} and options by name.
+    wording: Sequence[str] = ()
     after: Callable[..., None] | None = None  # after(result, op, operand, options), on tensors

@@ -66,7 +66,12 @@ def _max_pool_rule(grad: Array, output: Array, x: Array, window: Window) -> Arra
     return fold(grad / _ties(winners, dtype=grad.dtype) * winners, window=window, shape=x.shape)
 
 
-max_pool2d = register_op("max_pool2d", _max_pool, _max_pool_rule)
+max_pool2d = register_op(
+    "max_pool2d",
+    _max_pool,
+    _max_pool_rule,
+    wording=["{grad} at the largest element of each window of {0}, and 0 elsewhere"],
+)
 
 
 # A convolution ties together images, weights and results. Each of the next three ops computes one
@@ -107,6 +112,11 @@ conv2d: Op = register_op(
     lambda grad, output, x, weight, bias=None, *, window: conv2d_weight(x, grad, window=window),
     lambda grad, output, x, weight, bias, window: sums(grad, per="channel"),
     bilinear=True,
+    wording=[
+        "{grad} spread back over each window, weighted by {1}",
+        "the sum over the windows of {0} of window * {grad}",
+        "{grad} summed over samples and positions",
+    ],
 )
 conv2d_input: Op = register_op(
     "conv2d_input",

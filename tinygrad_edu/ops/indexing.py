@@ -81,6 +81,7 @@ getitem = rearranging(
     "getitem",
     lambda x, index: x[index],
     lambda grad, output, x, index: Scattered([grad], [index], like=x),
+    wording=["zeros, with {grad} added at {index}"],
 )
 
 
@@ -107,7 +108,16 @@ def _setitem_rule(grad: Array, output: Array, x: Array, *pieces: Array, indices:
     return [where(last < 0, grad, 0), *parts]
 
 
-setitem: Op = register_op("setitem", _setitem, _setitem_rule, variadic=True)
+setitem: Op = register_op(
+    "setitem",
+    _setitem,
+    _setitem_rule,
+    variadic=True,
+    wording=[
+        "{grad}, with 0 wherever something was written",
+        "{grad} at the places that it was written to",
+    ],
+)
 
 
 def is_basic(index: Any) -> bool:
@@ -253,6 +263,7 @@ _diagonal = rearranging(
     "diagonal",
     lambda x, offset: x.diagonal(offset, -2, -1),
     lambda grad, output, x, offset: Scattered([grad], [_diagonal_index(x, offset)], like=x),
+    wording=["zeros, with {grad} on the diagonal"],
 )
 
 

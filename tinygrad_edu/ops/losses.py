@@ -105,6 +105,10 @@ _bce = register_op(
     lambda grad, output, p, target, reduction: (
         _each(grad, target.size, reduction) * (_log(1 - p) - _log(p))
     ),
+    wording=[
+        "{grad} * ((1 - {1}) / (1 - {0}) - {1} / {0}), over the count in a mean",
+        "{grad} * (log(1 - {0}) - log({0})), over the count in a mean",
+    ],
 )
 
 

@@ -62,11 +62,13 @@ center: Op = register_op(
     "center",
     lambda x, per: x - spread(sums(x, per) / count(x, per), x),
     lambda grad, output, x, per: center(grad, per=per),
+    wording=["{grad} - the mean of {grad} in each {per}"],
 )
 mean_square = register_op(
     "mean_square",
     lambda x, per: _sum_of_products(x, x, per) / count(x, per),
     lambda grad, output, x, per: rescale(x, grad * (2 / count(x, per))),
+    wording=["{grad} * 2 * {0} / the number of elements in a {per}"],
 )
 sum_of_products: Op = register_op(
     "sum_of_products",
@@ -84,4 +86,9 @@ rescale: Op = register_op(
     ),
     lambda grad, output, x, factor, shift: sums(grad, per="channel"),
     bilinear=True,
+    wording=[
+        "{grad} * {1}",
+        "{grad} * {0}, summed over each row or channel",
+        "{grad} summed over each channel",
+    ],
 )

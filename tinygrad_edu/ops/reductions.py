@@ -115,6 +115,7 @@ prod = _reduction(
         "prod",
         partial(reduced, np.multiply),
         lambda grad, output, x, axis, keepdims: aligned(grad, x, axis) * product_of_others(x, axis),
+        wording=["{grad} * the product of the other elements of {0}"],
     )
 )
 
@@ -167,6 +168,7 @@ _length = _reduction(
             aligned(grad, x, axis), x, aligned(output, x, axis)
         ),
         floats=True,
+        wording=["{grad} * {0} / {output}"],
     )
 )
 
@@ -233,7 +235,13 @@ _var_op = register_op(
     ),
     floats=True,
 )
-_std_op = register_op("std", _std, _std_rule, floats=True)
+_std_op = register_op(
+    "std",
+    _std,
+    _std_rule,
+    floats=True,
+    wording=["{grad} * the deviations of {0} from its mean / ({output} * (their count - {ddof}))"],
+)
 
 
 @unary

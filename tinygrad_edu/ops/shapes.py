@@ -13,9 +13,11 @@ from ..core import Array, Axis, Data, Op, Shape, Variable, arraylike, register_o
 from .signatures import composite, joining, unary
 
 
-def rearranging(name: str, forward: Callable[..., Array], rule: Callable[..., Any]) -> Op:
+def rearranging(
+    name: str, forward: Callable[..., Array], rule: Callable[..., Any], **traits: Any
+) -> Op:
     """Register an op that only picks or moves elements. Its result may be a view."""
-    return register_op(name, forward, rule, rearranges=True, after=_tell_the_operand)
+    return register_op(name, forward, rule, rearranges=True, after=_tell_the_operand, **traits)
 
 
 def _tell_the_operand(result: Variable[Any], op: Op, x: Variable[Any], options: Any) -> None:

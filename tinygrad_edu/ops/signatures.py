@@ -24,6 +24,8 @@ class FunctionCall:
 
     name: str
     arguments: list[Any]
+    keywords: dict[str, Any]
+    function: Callable[..., Any]
 
 
 def composite(function: Callable[P, R]) -> Callable[P, R]:
@@ -35,7 +37,8 @@ def composite(function: Callable[P, R]) -> Callable[P, R]:
         mode = thread.mode
         outer = mode.scope
         if mode.recording:
-            mode.scope = FunctionCall(name, [*map(_as_seen, args)]), outer
+            keywords = {key: _as_seen(kwargs[key]) for key in kwargs} if kwargs else kwargs
+            mode.scope = FunctionCall(name, [*map(_as_seen, args)], keywords, function), outer
         try:
             return function(*args, **kwargs)
         finally:
@@ -50,7 +53,9 @@ def _as_seen(argument: Any) -> Any:
     if type(argument) is np.ndarray:
         return argument.copy() if argument.dtype.kind != "f" else argument  # labels, say
     holds_tensors = type(argument) in (list, tuple) and argument and hasattr(argument[0], "shape")
-    return [_as_seen(item) for item in argument] if holds_tensors else argument
+    if holds_tensors:
+        return [_as_seen(item) for item in argument]
+    return argument.copy() if type(argument) is list else argument
 
 
 class Unary(Protocol[P]):

@@ -14,12 +14,20 @@ FILLS = {
     "input": "#cfe8f8",
     "parameter": "#fde2a7",
     "constant": "#f0f0f0",
-    "computed": "#ffffff",
+    "computed": "#eef1f4",
     "output": INK,
 }
 
 # Steps of viridis. They darken and widen as they go, so they also survive a grey print.
-_STEPS = (("#b5cf2a", 1.3), ("#4ac16d", 2.0), ("#21918c", 2.7), ("#365c8d", 3.4), ("#440154", 4.2))
+LINES = {
+    "band0": {"color": "#b5cf2a", "penwidth": "1.3"},
+    "band1": {"color": "#4ac16d", "penwidth": "2.0"},
+    "band2": {"color": "#21918c", "penwidth": "2.7"},
+    "band3": {"color": "#365c8d", "penwidth": "3.4"},
+    "band4": {"color": "#440154", "penwidth": "4.2"},
+    "zero": {"color": GREY, "style": "dashed"},
+    "nonfinite": {"color": VERMILION, "style": "dotted", "penwidth": "3"},
+}
 
 
 class GradientScale:
@@ -33,31 +41,26 @@ class GradientScale:
         self._has_outliers = bool(gaps)
         self._lowest = decades[gaps[-1]] if gaps else min(decades, default=0)
         span = max(decades, default=-1) - self._lowest + 1
-        self._decades_a_band = max(1, math.ceil(span / len(_STEPS)))
+        self._decades_a_band = max(1, math.ceil(span / 5))
         bands = math.ceil(span / self._decades_a_band)
-        self._steps = [_STEPS[round(4 - 4 * i / max(bands - 1, 2))] for i in range(bands)][::-1]
+        self._bands = [f"band{round(4 - 4 * i / max(bands - 1, 2))}" for i in range(bands)][::-1]
 
-    def style(self, size: float | None) -> dict[str, str]:
-        """The attributes of an edge."""
-        if size is None:
-            return {"color": GREY}
-        if size == 0:
-            return {"color": GREY, "style": "dashed"}
-        if not math.isfinite(size):
-            return {"color": VERMILION, "style": "dotted", "penwidth": "3"}
-        color, width = self._steps[max(0, _decade(size) - self._lowest) // self._decades_a_band]
-        return {"color": color, "penwidth": str(width)}
+    def band(self, size: float) -> str:
+        """The name of the style for an edge that carries a gradient of this size."""
+        if size == 0 or not math.isfinite(size):
+            return "nonfinite" if size else "zero"
+        band = max(0, _decade(size) - self._lowest) // self._decades_a_band
+        return self._bands[min(band, len(self._bands) - 1)]
 
-    def legend(self) -> list[tuple[dict[str, str], str]]:
-        """The style and the meaning of each kind of edge."""
-        entries = [(self.style(0), "zero")] * (0 in self._sizes)
-        for band, (color, width) in enumerate(self._steps):
-            low = self._lowest + band * self._decades_a_band
-            start = "up" if self._has_outliers and not band else _power(low)
-            meaning = f"{start} to {_power(low + self._decades_a_band)}"
-            entries.append(({"color": color, "penwidth": str(width)}, meaning))
+    def legend(self) -> list[tuple[str, str]]:
+        """The name and the meaning of each band."""
+        entries = [("zero", "zero")] * (0 in self._sizes)
+        for count, band in enumerate(self._bands):
+            low = self._lowest + count * self._decades_a_band
+            start = "up" if self._has_outliers and not count else _power(low)
+            entries.append((band, f"{start} to {_power(low + self._decades_a_band)}"))
         if not all(map(math.isfinite, self._sizes)):
-            entries.append((self.style(math.nan), "nan or inf"))
+            entries.append(("nonfinite", "nan or inf"))
         return entries
 
 

@@ -58,22 +58,69 @@ def one_line(array: Array) -> str:
     return f"[shape {np.shape(array)}: {', '.join(summary(array))}]"
 
 
+def card_lines(array: Array, is_gradient: bool = False) -> list[str]:
+    """A value or a gradient as the step-through page writes it on a card."""
+    if not is_small(array):
+        is_whole = array.dtype.kind in "iu" and array.size
+        lines = [first_few(array)] if is_whole else summary(array, magnitude=is_gradient)
+        if is_gradient and lines[0].startswith("mean size"):
+            return [f"|grad| {number(size_of(array), 2)}"]
+        lines = [", ".join(lines)]
+    elif array.ndim < 2:
+        lines = [in_full(array)]
+    else:
+        cells = [[number(x, 3) for x in row] for row in array]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = [" ".join(map(str.rjust, row, widths)) for row in cells]
+    if is_gradient:
+        return [f"{'' if at else 'grad':5}{line}" for at, line in enumerate(lines)]
+    return lines
+
+
 def size_of(gradient: Array) -> float:
     """The mean magnitude: the one measure of a gradient in every picture and plot."""
     with np.errstate(over="ignore"):
         return float(np.abs(gradient).mean(dtype=float)) if np.size(gradient) else 0.0
 
 
-def options_of(node: Any) -> list[str]:
-    """An op's options as they would be typed, without those that are switched off."""
+def zero_share(array: Array) -> list[str]:
+    """How much of the array is exactly zero, where that is some of it but not all."""
+    share = 1 - np.count_nonzero(array) / array.size if array.size else 0
+    return [f"{min(share, 0.99):.0%} zero"] if 0.01 <= share < 1 else []
+
+
+def first_few(array: Array) -> str:
+    """Whole numbers are labels or indices, of which a range says little."""
+    return f"[{', '.join(map(number, array.flat[:MOST_IN_A_VECTOR]))}, …]"
+
+
+def trend_text(sizes: list[float]) -> str:
+    return f"{number(sizes[0], 2)} at turn 1, {number(sizes[-1], 2)} at turn {len(sizes):,}"
+
+
+def trend_heights(sizes: list[float], most: int) -> list[float]:
+    """The heights of at most `most` bars, from 0 to 1, on a log scale of a decade or more."""
+    chosen = np.array(sizes)[np.linspace(0, len(sizes) - 1, min(most, len(sizes))).astype(int)]
+    usual = (chosen > 0) & np.isfinite(chosen)
+    logs = np.log10(np.where(usual, chosen, chosen[usual].max() if usual.any() else 1))
+    heights = 1 - 0.9 * (logs.max() - logs) / max(1, np.ptp(logs))
+    return [float(height) for height in np.where(chosen == 0, 0, heights).round(2)]
+
+
+def options_of(given: dict[str, Any]) -> list[str]:
+    """Options as they would be typed, without those that are switched off."""
     options: dict[str, Any] = {}
-    for name, option in node.options.items():
+    for name, option in given.items():
         options |= _window_options(option) if isinstance(option, Window) else {name: option}
     return [
         f"{name}={subscript(option) if name == 'index' else option_text(option)}"
         for name, option in options.items()
         if option is not None and option is not False
     ]
+
+
+def window_options(options: dict[str, Any]) -> list[str]:
+    return options_of({name: x for name, x in options.items() if isinstance(x, Window)})
 
 
 def _window_options(window: Window) -> dict[str, Any]:
@@ -90,7 +137,9 @@ def _window_options(window: Window) -> dict[str, Any]:
 def subscript(index: Any) -> str:
     if isinstance(index, np.ndarray) and not is_small(index):
         return one_line(index)  # which has brackets of its own
-    return f"[{option_text(index)[1:-1] if type(index) is tuple else option_text(index)}]"
+    return (
+        f"[{option_text(index)[1:-1].rstrip(',') if type(index) is tuple else option_text(index)}]"
+    )
 
 
 def option_text(option: Any) -> str:

@@ -1,203 +1,321 @@
-"""What a picture shows of a graph: values, and the blocks that compute them.
+"""What one picture shows: blocks, the cards between them, and the edges that join the two.
 
-A block is one op, a folded layer, or the folded middle of a large graph.
+A block is one op or a folded part of the graph. A card is one tensor, or a bundle of similar ones.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ..core import Array, Node, value_of
-from ..nn import Parameter
-from .describing import counted, options_of
-from .reading import Call, Namer, calls_around
+from ..checks.reading import sent_back
+from ..core import Array, Node
+from .describing import counted, options_of, size_of, window_options
+from .operands import Operand, Operands, Use
+from .outline import Outline, Part
+from .reading import Namer, title_of
 
-MAX_OPS = 150  # with more, the middle is folded
-KEPT_AT_EACH_END = 10  # blocks, when the middle is folded
-MOST_INPUTS = 16  # of one block, not counting those that other blocks in the picture compute
+MOST_CARDS = 8  # between the same blocks; any more become one bundle
+_FEWEST_IN_A_BUNDLE = 5
+_LONGEST_TITLE, _LONGEST_OPERAND = 20, 12  # characters
 
-_FORMULAS = {
-    "add": "a + b",
-    "subtract": "a − b",
-    "multiply": "a × b",
-    "divide": "a / b",
-    "power": "a ** b",
-    "matmul": "a @ b",
-}
+
+class Graph:
+    """One recorded graph with its names and gradients, of which there can be many pictures."""
+
+    def __init__(
+        self, output: Node, outline: Outline, namer: Namer, gradient_of: Callable[[Node], Any]
+    ) -> None:
+        self.output, self.outline, self.namer = output, outline, namer
+        self.gradient_of = gradient_of
+        self.operands = Operands(outline, namer)
+
+    def trend(self, loop: Part) -> list[float]:
+        """The size of the gradient at each turn, or nothing before `backward`."""
+        gradients = [self.gradient_of(node) for node in self.outline.states(loop)]
+        return [] if any(grad is None for grad in gradients) else [*map(size_of, gradients)]
+
+    def title(self, part: Part) -> str:
+        """What the part is, without saying which one."""
+        if part.callee is not None:
+            return title_of(part.callee)
+        if part.kind == "op":
+            return str(self.outline.ops[part.start].op)
+        if part.kind == "loop":
+            turn = part.children[-1]
+            body = ", ".join(map(self.title, turn.children))
+            body = f"({body})" if turn.children[1:] else body
+            body = body if len(body) <= 30 else "loop"
+            return f"{body} × {len(part.children):,}"
+        return counted(len(part), "op")
+
+    def full_title(self, part: Part) -> str:
+        return self.title(part) if part.callee is None else self.namer.call(part.callee)
 
 
 @dataclass(eq=False)
-class Value:
+class Card:
     id: str
-    source: Any  # a node, an array or a number
     kind: str  # input, parameter, constant, computed or output
     name: str | None
-    data: Array
-    grad: Array
+    members: list[Operand]
+    grads: list[Any]
+    maker: "Block | None"
+
+    @cached_property
+    def data(self) -> Array:
+        return _together([member.data for member in self.members])
+
+    @property
+    def shape(self) -> str:
+        """With the count of a bundle, and the dtype of floats other than float64."""
+        shapes, dtype = {member.data.shape for member in self.members}, self.data.dtype
+        shape = str(shapes.pop() or "") if len(shapes) == 1 else ""
+        if len(self.members) > 1:
+            shape = f"{len(self.members):,} × {shape or 'tensor'}"
+        return f"{shape} {dtype if dtype.kind == 'f' and dtype != np.float64 else ''}".strip()
+
+    @cached_property
+    def grad(self) -> Array | None:
+        return None if any(grad is None for grad in self.grads) else _together(self.grads)
+
+
+@dataclass(eq=False)
+class Edge:
+    card: Card
+    port: int | None  # which operand it is, where the order matters
+    uses: list[tuple[Node, int]]  # the ops that read the card through it, and as which input
 
 
 @dataclass(eq=False)
 class Block:
-    kind: Literal["op", "layer", "middle"]
-    nodes: list[Node]
-    calls: list[Call]  # the layers around it
-    id: str = ""
+    part: Part
+    boxes: list[Part]  # the open parts around it
     title: str = ""
     details: list[str] = field(default_factory=list)
-    inputs: list[tuple[int, Value]] = field(default_factory=list)  # with their positions
-    outputs: list[Value] = field(default_factory=list)
+    loop: Part | None = None  # whose gradient it shows, turn by turn
+    id: str = ""
+    inputs: list[Edge] = field(default_factory=list)
+    outputs: list[Card] = field(default_factory=list)
 
 
 class Diagram:
-    """The blocks under `output` in forward order, and the values between them."""
+    """The picture of `root` in which the parts in `opened` are open.
+
+    A folded layer keeps its parameters inside, unless `with_parameters` gives them cards.
+    """
 
     def __init__(
-        self,
-        output: Node,
-        ops: list[Node],
-        namer: Namer,
-        gradient_of: Callable[[Node], Array],
-        depth: int | None,
-        max_ops: int,
+        self, graph: Graph, root: Part, opened: set[Part], with_parameters: bool = False
     ) -> None:
-        self.namer, self._gradient_of, self._output = namer, gradient_of, output
-        self.values: list[Value] = []
-        self._latest: dict[int, Value] = {}  # by the identity of the source
-        self.blocks = _fold_middle(_fold_layers(ops, depth), max_ops)
-        self.block_of = {node: block for block in self.blocks for node in block.nodes}
-
+        self.graph, self._opened = graph, opened
+        self.blocks = [*self._blocks(root, [])] if len(root) else []
         for count, block in enumerate(self.blocks):
             block.id = f"op{count}"
-            self._label(block)
-            if block.kind == "op":
-                self._connect_op(block)
-            elif block.kind == "layer":
-                self._connect(block, self._into_layer(block))
+        self.cards: list[Card] = []
+        self._connect(with_parameters)
         for block in self.blocks:
-            if block.kind == "middle":  # last, because it takes only values that are shown anyway
-                self._connect(block, self._into_middle(block))
-        self.output = self._value(output, output.saved[0] if ops else value_of(output))
+            self._describe(block)
+        self.edges = [edge for block in self.blocks for edge in block.inputs]
+        self.boxes = [*dict.fromkeys(box for block in self.blocks for box in block.boxes)]
 
-    def place_of(self, node: Node) -> Block | Value | None:
+    def place_of(self, node: Node) -> Block | Card | None:
         """Where a node is shown, or else the fold that hides it."""
-        users = (b for b in self.blocks for n in b.nodes if any(i is node for i in n.inputs))
-        return self.block_of.get(node) or self._latest.get(id(node)) or next(users, None)
+        outline = self.graph.outline
+        if node not in outline.index:
+            for card in self.cards:
+                if any(member.source is node for member in card.members):
+                    return card
+        users = (at for at, op in enumerate(outline.ops) if any(i is node for i in op.inputs))
+        at = outline.index[node] if node in outline.index else next(users, -1)
+        return next((b for b in self.blocks if b.part.start <= at < b.part.stop), None)
 
-    def _label(self, block: Block) -> None:
-        node, ops = block.nodes[0], counted(len(block.nodes), "op")
-        if block.kind == "op":
-            block.title = str(node.op)
-            formula = _FORMULAS.get(block.title)
-            block.details = [formula] if formula else options_of(node)
-        elif block.kind == "layer":
-            block.title = self.namer.layer(_module_of(block))
-            size = sum(parameter.size for parameter in _module_of(block).parameters())
-            block.details = [ops] * (len(block.nodes) > 1) + [counted(size, "parameter")] * (
-                size > 0
-            )
+    def box_title(self, part: Part) -> str:
+        if part.kind == "turn":
+            loop = self.boxes[[part in box.children for box in self.boxes].index(True)]
+            return f"turn {loop.children.index(part) + 1:,}"
+        return self.graph.full_title(part)
+
+    def carried(self, card: Card, edges: list[Edge] | None) -> Array | None:
+        """The share of the card's gradient that comes back along these edges, or along all."""
+        if edges is None or card.grad is None:
+            return card.grad
+        users = self.graph.outline.users
+        uses = [use for edge in edges for use in edge.uses]
+        if len(uses) == sum(len(users.get(member.source, ())) for member in card.members):
+            return card.grad
+        shares: dict[Node, Any] = {}
+        for node, position in uses:
+            if (grad := self.graph.gradient_of(node)) is None:
+                return None
+            source = node.inputs[position]
+            shares[source] = shares.get(source, 0) + sent_back(node, grad)[position]
+        return _together(list(shares.values())) if shares else None
+
+    def gradient_sizes(self) -> list[float]:
+        """Of all that the cards hold and the edges carry."""
+        arrays = [card.grad for card in self.cards]
+        arrays += [self.carried(edge.card, [edge]) for edge in self.edges]
+        return [size_of(array) for array in arrays if array is not None]
+
+    def _blocks(self, part: Part, boxes: list[Part]) -> Iterator[Block]:
+        if part not in self._opened:
+            yield Block(part, boxes, loop=part if part.kind == "loop" else None)
+        elif part.kind == "loop" and not self._opened.issuperset(part.children):
+            yield from self._turns(part, [*boxes, part])
         else:
-            block.title, block.details = "…", [f"{ops} left out"]
+            for child in part.children:
+                yield from self._blocks(child, boxes if part.callee is None else [*boxes, part])
 
-    def _connect_op(self, block: Block) -> None:
-        node = block.nodes[0]
-        self._connect(block, [*zip(node.inputs, node.saved[1:], strict=True)])
-        self._value(node, node.saved[0])
-        in_simple_layer = block.calls and not block.calls[-1][0].children()
-        if in_simple_layer and any(value.kind == "computed" for _, value in block.inputs):
-            for _, value in block.inputs:
-                if value.kind == "input" and value.name is None:
-                    value.kind = "constant"  # the layer's own, such as a dropout mask
-
-    def _into_layer(self, block: Block) -> list[tuple[Any, Array]]:
-        """What a folded layer is given. Its own parameters, masks and constants stay inside."""
-        own = {*map(id, _module_of(block).parameters()), *map(id, _module_of(block).buffers())}
-        given = [o for o in self._from_outside(block) if id(o[0]) not in own]
-        known = [o for o in given if _is_trained(o[0]) or self.namer(o[0]) is not None]
-        return known or [o for o in given if np.ndim(o[1])][:1]
-
-    def _into_middle(self, block: Block) -> list[tuple[Any, Array]]:
-        return [
-            o for o in self._from_outside(block) if self._maker(o[0]) or id(o[0]) in self._latest
-        ]
-
-    def _from_outside(self, block: Block) -> Iterable[tuple[Any, Array]]:
-        return {
-            id(operand): (operand, data)
-            for node in block.nodes
-            for operand, data in zip(node.inputs, node.saved[1:], strict=True)
-            if self._maker(operand) is not block
-        }.values()
-
-    def _connect(self, block: Block, operands: Sequence[tuple[Any, Array]]) -> None:
-        left_out = 0
-        for position, (operand, data) in enumerate(operands):
-            maker = self._maker(operand)
-            in_view = maker is not None and maker.kind != "middle"
-            if position < MOST_INPUTS or (in_view and position < MAX_OPS):
-                block.inputs.append((position, self._value(operand, data)))
+    def _turns(self, loop: Part, boxes: list[Part]) -> Iterator[Block]:
+        """The open turns, and one block for each run of the others."""
+        done, trend_of = 0, [loop]
+        for is_open, run in itertools.groupby(loop.children, self._opened.__contains__):
+            turns = list(run)
+            if is_open:
+                for turn in turns:
+                    yield from self._blocks(turn, [*boxes, turn] if turn.children[1:] else boxes)
             else:
-                left_out += 1
-        if left_out:
-            block.details.append(f"{counted(left_out, 'more input')} left out")
+                title = f"turns {done + 1:,} to" if turns[1:] else "turn"
+                part = Part("loop", turns[0].start, turns[-1].stop, turns)
+                shown = trend_of.pop() if trend_of else None
+                yield Block(part, boxes, f"{title} {done + len(turns):,}", loop=shown)
+            done += len(turns)
 
-    def _maker(self, operand: Any) -> Block | None:
-        return self.block_of.get(operand) if isinstance(operand, Node) else None
+    def _connect(self, with_parameters: bool) -> None:
+        operands = self.graph.operands
+        given = {b: operands.of(b.part, with_parameters) for b in self.blocks}
+        for block in self.blocks:
+            if block.title:  # only the folded turns of an open loop have one yet
+                _leave_out_shared(block, given)
+        makers = {
+            operands.result(node): block
+            for block in self.blocks
+            for node in self.graph.outline.results(block.part)
+        }
+        readers: dict[Operand, dict[Block, None]] = {operand: {} for operand in makers}
+        for block in self.blocks:
+            for use in given[block]:
+                readers.setdefault(use.operand, {})[block] = None
+        if not self.blocks:
+            readers[operands.result(self.graph.output)] = {}
 
-    def _value(self, source: Any, data: Array) -> Value:
-        """One Value for each tensor or array, as the op saw it: it may have changed since."""
-        maker, known = self._maker(source), self._latest.get(id(source))
-        is_node = isinstance(source, Node)
-        if known and (maker or known.data is data or _same(known.data, data)):
-            return known
-        name = self.namer(source)
-        if source is self._output:
-            kind = "output"
-        elif maker:
-            kind = "computed"
-        elif _is_trained(source) or isinstance(source, Parameter):
-            kind = "parameter"
-        else:
-            kind = "input" if np.ndim(data) or name is not None else "constant"
-        grad = self._gradient_of(source) if is_node else None
-        value = Value(f"v{len(self.values)}", source, kind, name, data, grad)
-        self.values.append(value)
-        if is_node or kind != "constant":  # a number is drawn beside each op that uses it
-            self._latest[id(source)] = value
+        between: defaultdict[Any, list[Operand]] = defaultdict(list)
+        for operand, blocks in readers.items():
+            between[self._kind(operand), makers.get(operand), *blocks].append(operand)
+        card_of = {}
+        for (kind, maker, *ends), group in between.items():
+            in_loop = any(block and block.part.kind == "loop" for block in (maker, *ends))
+            for members in _bundles(group, in_loop):
+                card_of |= dict.fromkeys(members, self._card(kind, members, maker))
+
+        for block in self.blocks:
+            has_ports = block.part.kind == "op" and 1 < len(given[block]) <= MOST_CARDS
+            edges: dict[tuple[Card, int | None], Edge] = {}
+            for position, use in enumerate(given[block]):
+                key = card_of[use.operand], position if has_ports else None
+                edge = edges.setdefault(key, Edge(*key, []))
+                edge.uses += [(use.node, use.position)] if use.node is not None else []
+            block.inputs = list(edges.values())
+
+    def _kind(self, operand: Operand) -> str:
+        if operand.source is self.graph.output:
+            return "output"
+        if isinstance(operand.source, Node) and operand.source in self.graph.outline.index:
+            return "computed"
+        if operand.is_tracked or self.graph.namer.is_in_a_model(operand.source):
+            return "parameter"
+        return "constant" if operand.is_number else "input"
+
+    def _card(self, kind: str, members: list[Operand], maker: Block | None) -> Card:
+        first, last = members[0].name, members[-1].name
+        name = first if first == last else first and last and f"{first} … {last}"
+        grads = [
+            self.graph.gradient_of(member.source) if isinstance(member.source, Node) else None
+            for member in members
+        ]
+        self.cards.append(Card(f"v{len(self.cards)}", kind, name, members, grads, maker))
         if maker:
-            maker.outputs.append(value)
-        return value
+            maker.outputs.append(self.cards[-1])
+        return self.cards[-1]
+
+    def _describe(self, block: Block) -> None:
+        graph, part = self.graph, block.part
+        block.title = block.title or graph.full_title(part)
+        if part.kind == "op":
+            node = graph.outline.ops[part.start]
+            block.details = _formula(node, block.inputs) + options_of(node.options)
+        elif part.kind == "function":
+            block.details = options_of(graph.operands.settings(part))
+        elif part.kind == "section":
+            ends = part.children[0], part.children[-1]
+            block.details = [f"from {_first_title(graph, ends[0], 0)}"]
+            block.details += [f"to {_first_title(graph, ends[1], -1)}"]
+        elif part.kind == "layer":
+            name = graph.namer(part.callee) or ""
+            if len(block.title) > _LONGEST_TITLE and block.boxes:  # whose title has the rest
+                name = name.removeprefix(f"{graph.namer(block.boxes[-1].callee)}.")
+                block.title = f"{name}: {graph.title(part)}" if name else block.title
+            if len(block.title) > _LONGEST_TITLE and name:
+                block.title, block.details = graph.title(part), [name]
+            if len(part) == 1:
+                block.details += window_options(graph.outline.ops[part.start].options)
+        if part.kind in ("layer", "loop", "section") and (size := _parameters_in(part)):
+            block.details.append(counted(size, "parameter"))
 
 
-def _same(a: Array, b: Array) -> bool:
-    return np.array_equal(a, b, equal_nan=True)
+def _leave_out_shared(turns: Block, given: dict[Block, list[Use]]) -> None:
+    """What every turn of a loop reads is joined to the open turn alone, and listed on the rest."""
+    open_turn = (block for block in given if turns.boxes[-1] in block.boxes and not block.title)
+    read = {use.operand for block in open_turn for use in given[block]}
+    shared = dict.fromkeys(use.operand for use in given[turns] if use.operand in read)
+    given[turns] = [use for use in given[turns] if use.operand not in shared]
+    names = ", ".join(operand.name or "" for operand in shared)
+    if len(names) > _LONGEST_TITLE or not all(operand.name for operand in shared):
+        names = counted(len(shared), "tensor")
+    turns.details += [f"with the same {names}"] * bool(shared)
 
 
-def _is_trained(operand: Any) -> bool:
-    return isinstance(operand, Node) and operand._requires_grad
+def _bundles(operands: list[Operand], in_loop: bool) -> list[list[Operand]]:
+    """One card each, except for many of a shape, such as the inputs of a loop's turns."""
+    if len(operands) <= (1 if in_loop else MOST_CARDS):
+        return [[operand] for operand in operands]
+    by_shape = defaultdict(list)
+    for operand in operands:
+        by_shape[np.shape(operand.data)].append(operand)
+    bundles = []
+    for alike in by_shape.values():
+        bundles += [alike] if len(alike) >= _FEWEST_IN_A_BUNDLE else [[one] for one in alike]
+    return bundles if len(bundles) <= MOST_CARDS else [operands]
 
 
-def _module_of(layer: Block) -> Any:
-    return calls_around(layer.nodes[0])[len(layer.calls)][0]
+def _together(arrays: list[Any]) -> Array:
+    if len(arrays) == 1:
+        return np.asarray(arrays[0])
+    if len({np.shape(array) for array in arrays}) == 1:
+        return np.stack(arrays)
+    return np.concatenate([np.ravel(array) for array in arrays])
 
 
-def _fold_layers(ops: list[Node], depth: int | None) -> list[Block]:
-    """A block for each op, except that the calls nested `depth` deep become one block each."""
-    blocks: dict[int, Block] = {}
-    for node in ops:
-        calls = calls_around(node)
-        if depth is None or len(calls) <= depth:
-            blocks[id(node)] = Block("op", [node], calls)
-        else:
-            key = id(calls[depth])
-            blocks.setdefault(key, Block("layer", [], calls[:depth])).nodes.append(node)
-    return sorted(blocks.values(), key=lambda block: block.nodes[-1].serial)
+def _formula(node: Any, edges: list[Edge]) -> list[str]:
+    """An operator between its operands' names, with a square for one that has no short name."""
+    labels = [edge.card.members[0].label for edge in edges]
+    labels = [label if label and len(label) <= _LONGEST_OPERAND else "□" for label in labels]
+    if not node.op.traits.sign or len(labels) != 2 or labels == ["□", "□"]:
+        return []
+    return [f" {node.op.traits.sign} ".join(labels)]
 
 
-def _fold_middle(blocks: list[Block], most: int) -> list[Block]:
-    if len(blocks) <= most:
-        return blocks
-    kept = min(KEPT_AT_EACH_END, most // 2)
-    middle = [node for block in blocks[kept:-kept] for node in block.nodes]
-    return [*blocks[:kept], Block("middle", middle, []), *blocks[-kept:]]
+def _first_title(graph: Graph, part: Part, end: int) -> str:
+    while part.kind == "section":
+        part = part.children[end]
+    return graph.full_title(part)
+
+
+def _parameters_in(part: Part) -> int:
+    layers = {id(p.callee): p.callee for p in part.walk() if p.kind == "layer"}
+    return sum({id(p): p.size for layer in layers.values() for p in layer.parameters()}.values())

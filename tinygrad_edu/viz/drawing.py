@@ -1,53 +1,57 @@
 """`draw`: the graph as a picture."""
 
-import operator
+import bisect
+import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from ..checks.findings import Finding
-from ..core import Node
 from ..rendering import Digraph, FilePath
-from ..writes.updates import gradient_of
-from .colors import GREY, INK, GradientScale
+from ..tensors import Tensor
+from .colors import GREY, LINES, GradientScale
 from .describing import counted, size_of
-from .diagram import MAX_OPS, Block, Diagram, Value
-from .labels import (
-    block_label,
-    has_ports,
-    holds_parameters,
-    legend_label,
-    plain_label,
-    value_label,
-    width_of,
-)
-from .reading import Call, Namer, Names, ops_under
-from .rows import into_rows
+from .diagram import Block, Card, Diagram, Edge, Graph
+from .folding import Folding
+from .labels import block_label, card_label, legend_label
+from .layout import Attributes, Layout
+from .markup import text
+from .outline import Outline, Part
+from .reading import Namer, Names, ops_under, stored_gradient
 
+PAGE_WIDTH, PAGE_HEIGHT = 1500, 1100  # points
+_MOST_BLOCKS, _MOST_BLOCKS_ON_A_PAGE, _MOST_BLOCKS_WITH_PARAMETERS = 150, 60, 12
+_ROW_WIDTH, _GAP, _MARGIN = 1400, 24, 12  # points
 _MOST_REMARKS = 5
-_KEPT_IN_BOXES = ("parameter", "constant")
 _FONT = "Arial,Liberation Sans,Helvetica,sans-serif"
 
 
 def draw(
-    output: Node,
+    output: Tensor,
     path: FilePath | None = None,
     *,
     names: Names = None,
     depth: int | None = None,
+    unfold: Any = (),
     findings: Iterable[Finding] | Finding = (),
-    max_ops: int = MAX_OPS,
+    max_ops: int | None = None,
     wrap: bool = True,
 ) -> Digraph:
     """Draw the graph under `output`, with each value and, after `backward`, each gradient.
 
-    The result is a `graphviz.Digraph`, which a notebook shows inline.
+    The result is a `graphviz.Digraph`, which a notebook shows inline. By default it fits a page:
+    a built-in layer or function is one block, a loop is drawn once with its count, and your own
+    modules are open as far as there is room.
 
     - `path`: also save the picture, as .svg, .png or .pdf.
     - `names`: names for tensors, arrays and models; usually `locals()`.
     - `depth`: how many levels of modules to open. At 0 a model is one block, at 1 each layer is.
+    - `unfold`: what to open in any case: a layer, its path, its class, a built-in function, a
+      list of these, or True for everything.
     - `findings`: what `diagnose` returned, to be marked.
-    - `max_ops`: with more ops than this, the middle of the graph is folded.
-    - `wrap`: break a long graph into rows that fit a page.
+    - `max_ops`: draw up to this many blocks, whether or not they fit a page.
+    - `wrap`: break a long graph into rows.
 
     >>> import tinygrad_edu as tg
     >>> x = tg.Tensor(3.0, requires_grad=True)
@@ -55,174 +59,135 @@ def draw(
     True
     """
     ops = ops_under(output, "draw")
-    if depth is not None and operator.index(depth) < 0:
-        raise ValueError(f"draw expected a depth of 0 or more, or None, but found {depth}")
-    if max_ops < 2:
+    if max_ops is not None and max_ops < 2:
         raise ValueError(f"draw expected max_ops to be at least 2, but found {max_ops}")
-    diagram = Diagram(output, ops, Namer(ops, names), gradient_of, depth, max_ops)
-    graph = Drawing(diagram, [findings] if isinstance(findings, Finding) else findings, wrap).graph
+    graph = Graph(output.node, Outline(ops), Namer(ops, names), stored_gradient)
+    root, folding = graph.outline.root, Folding(graph.outline, graph.namer, depth, unfold)
+    marked = [findings] if isinstance(findings, Finding) else list(findings)
+    widths: dict[str, float] = {}
+
+    def picture(opened: set[Part], with_parameters: bool = False) -> Digraph:
+        diagram = Diagram(graph, root, opened, with_parameters)
+        look = _Print(diagram, marked, widths)
+        picture = Layout(diagram, look, _ROW_WIDTH if wrap else math.inf).graph
+        picture.attr(label=look.legend(), labeljust="l")  # last, or each box would inherit it
+        return picture
+
+    if depth is not None or max_ops is not None or unfold is True:
+        most = max_ops or _MOST_BLOCKS
+        result = picture(folding.unrolled(most, root) or folding.stages(most, root)[-1])
+    else:
+        stages = folding.stages(_MOST_BLOCKS_ON_A_PAGE, root)
+        choices = [functools.partial(picture, opened) for opened in stages[len(stages) > 1 :]]
+        if len(Diagram(graph, root, stages[-1]).blocks) <= _MOST_BLOCKS_WITH_PARAMETERS:
+            choices.append(functools.partial(picture, stages[-1], True))
+        result = _fullest_that_fits(choices) if wrap else choices[-1]()
+        if wrap and not folding.demanded:  # even the barest picture of a tangle can be too large
+            result.attr(size=f"{PAGE_WIDTH / 72:.2f},{PAGE_HEIGHT / 72 - 0.01:.2f}")
     if path is not None:
-        graph.write(path)
-    return graph
+        result.write(path)
+    return result
 
 
-class Drawing:
-    """Writes a diagram as DOT. Ids and classes in the SVG let a web page find its parts."""
+def _fullest_that_fits(choices: list[functools.partial[Digraph]]) -> Digraph:
+    """Each choice is larger than the one before. The first is taken if none fits."""
+    picture = functools.cache(lambda at: choices[at]())
 
-    def __init__(
-        self, diagram: Diagram, findings: Iterable[Finding] = (), wrap: bool = True
-    ) -> None:
-        self.diagram = diagram
-        self.sizes = {v: size_of(v.grad) for v in diagram.values if v.grad is not None}
-        self.scale = GradientScale(self.sizes.values())
-        findings = list(findings)
-        self.notes = _notes(diagram, findings)
-        self.home: dict[Value, int] = {}  # the row in which each value is drawn
-        self.links: dict[Value, int] = {}  # the numbers of the values that other rows use
-        self.hidden_call = _whole_model(diagram)
-        self.graph = Digraph(
-            "backpropagation",
-            graph_attr={"rankdir": "LR", "ranksep": "0.3", "nodesep": "0.18", "pad": "0.15"},
-            node_attr={"shape": "plain", "fontname": _FONT},
-            edge_attr={"arrowsize": "0.6"},
-        )
-        self.graph.attr(fontname=_FONT, tooltip=" ")
-        self.graph.attr(nslimit="10")  # or a tangled graph could take minutes to straighten
+    def overflows(at: int) -> bool:
+        width, height = picture(at).measure()[0]
+        return width + 2 * _MARGIN > PAGE_WIDTH or height + 2 * _MARGIN > PAGE_HEIGHT
 
-        rows = into_rows(diagram, width_of) if wrap else [diagram.blocks]
-        for row, blocks in enumerate(rows):
-            for block in blocks:
-                for value in (*(value for _, value in block.inputs), *block.outputs):
-                    if self.home.setdefault(value, row) != row:
-                        self.links.setdefault(value, len(self.links) + 1)
-        self.maker = {value: block for block in diagram.blocks for value in block.outputs}
-        self.drawn: set[str] = set()
-        if len(rows) == 1:
-            self._row(self.graph, 0, rows[0])
-        else:  # lay out each row alone, in an invisible box, and stack them from the bottom
-            self.graph.attr(pack="10", packmode="array_ict1")
-            for row, blocks in reversed([*enumerate(rows)]):
-                box = Digraph(f"cluster_row{row}", graph_attr={"style": "invis", "margin": "2"})
-                self._row(box, row, blocks)
-                self.graph.subgraph(box)
+    last = len(choices) - 1
+    if last and overflows(last):
+        last = bisect.bisect_left(range(last), True, lo=1, key=overflows) - 1
+    return picture(last)
 
-        remarks = [f"{found.kind}: {found.message}" for found in findings[:_MOST_REMARKS]]
-        if len(findings) > _MOST_REMARKS:
-            remarks.append(f"and {counted(len(findings) - _MOST_REMARKS, 'more finding')}")
-        if not diagram.blocks:
-            self._value(self.graph, diagram.output)
+
+class _Print:
+    """The look of a picture that stands alone."""
+
+    has_ports = True
+
+    def __init__(self, diagram: Diagram, findings: list[Finding], widths: dict[str, float]) -> None:
+        self._diagram, self._findings, self._widths = diagram, findings, widths
+        self._scale = GradientScale(diagram.gradient_sizes())
+        notes = _notes(diagram, findings)
+        self._labels: dict[Card | Block, str] = {c: card_label(c, notes[c]) for c in diagram.cards}
+        for block in diagram.blocks:
+            trend = diagram.graph.trend(block.loop) if block.loop else []
+            self._labels[block] = block_label(block, trend, notes[block])
+
+        # Only Graphviz knows how wide its fonts are, so it measures each label once.
+        unknown, ruler = [*{*self._labels.values()} - widths.keys()], _empty_graph()
+        for count, label in enumerate(unknown):
+            ruler.node(str(count), label)
+        widths |= zip(unknown, (width for width, _ in ruler.measure()[1:]), strict=True)
+
+    def graph(self) -> Digraph:
+        return _empty_graph()
+
+    def legend(self) -> str:
+        remarks = [f"{found.kind}: {found.message}" for found in self._findings[:_MOST_REMARKS]]
+        if (others := len(self._findings) - _MOST_REMARKS) > 0:
+            remarks.append(f"and {counted(others, 'more finding')}")
+        if not self._diagram.blocks:
             remarks.append("No op was recorded: that takes an input with requires_grad=True.")
-        kinds = {value.kind for value in diagram.values}
-        self.graph.attr(label=legend_label(kinds, self.scale, remarks), labeljust="l")
+        return legend_label({card.kind for card in self._diagram.cards}, self._scale, remarks)
 
-    def _row(self, graph: Digraph, row: int, blocks: list[Block]) -> None:
-        self._boxes(graph, row, blocks, level=0)
-        for block in blocks:
-            for position, value in block.inputs:
-                tail, role = self._source(graph, row, value), f"into-{block.id}"
-                head = f"{block.id}:p{position}:w" if has_ports(block) else block.id
-                if self._needs_gate(block, value, row):
-                    gate = f"{block.id}_gate{position}"
-                    self._edge(tail, gate, value, role, arrowhead="none", headclip="false")
-                    self._edge(gate, head, value, role, tailclip="false")
-                else:
-                    self._edge(tail, head, value, role)
-            for value in block.outputs:
-                self._edge(block.id, value.id, value, f"from-{block.id}")
-        for value in self.links:
-            if self.home[value] == row:
-                self._link(graph, f"{value.id}_onward", value)
-                self._edge(value.id, f"{value.id}_onward", value, f"onward-{value.id}")
+    def card(self, card: Card) -> Attributes:
+        return {"label": self._labels[card], "tooltip": card.kind}
 
-    def _boxes(self, graph: Digraph, row: int, blocks: list[Block], level: int) -> None:
-        """Draw the blocks of one layer, and a box for each layer inside it."""
-        inner: defaultdict[int, list[Block]] = defaultdict(list)
-        for block in blocks:
-            if len(block.calls) > level:
-                inner[id(block.calls[level])].append(block)
-                continue
-            graph.node(block.id, block_label(block, self.notes[block]), id=block.id, tooltip=" ")
-            for position, value in block.inputs:
-                if self._needs_gate(block, value, row):
-                    self._gate(graph, f"{block.id}_gate{position}", value, f"into-{block.id}")
-                elif value.kind in _KEPT_IN_BOXES or self.home[value] != row:
-                    self._source(graph, row, value)
-            for value in block.outputs:
-                self._value(graph, value)
-                if value in self.links:
-                    self._link(graph, f"{value.id}_onward", value)
-        for members in inner.values():
-            call = members[0].calls[level]
-            if call is self.hidden_call:
-                self._boxes(graph, row, members, level + 1)
-                continue
-            box = Digraph(f"cluster_{members[0].id}_{level}")
-            title = plain_label(self.diagram.namer.layer(call[0]), INK)
-            shade = "#f3faf7" if level % 2 else "#fbfdfc"
-            box.attr(label=title, labeljust="l", style="rounded,filled", margin="7")
-            box.attr(color="#8fbfae", fillcolor=shade)
-            self._boxes(box, row, members, level + 1)
-            graph.subgraph(box)
+    def block(self, block: Block) -> Attributes:
+        return {"label": self._labels[block], "tooltip": " "}
 
-    def _source(self, graph: Digraph, row: int, value: Value) -> str:
-        """The node from which a row takes a value. The first to ask decides which box it is in."""
-        if self.home[value] == row:
-            return self._value(graph, value)
-        return self._link(graph, f"{value.id}_row{row}", value)
+    def box(self, parts: list[Part], level: int) -> Attributes:
+        named = [part for part in parts if part.kind == "loop" or part is parts[-1]]
+        titles = [text(self._diagram.box_title(p), bold=p.kind == "loop") for p in named]
+        label = text("  ›  ").join(titles)
+        if parts[-1].kind in ("loop", "turn"):
+            return {"label": f"<{label}>", "style": "rounded,dashed", "color": GREY}
+        shade = "#f3faf7" if level % 2 else "#fbfdfc"
+        return {
+            "label": f"<{label}>",
+            "style": "rounded,filled",
+            "color": "#8fbfae",
+            "fillcolor": shade,
+        }
 
-    def _value(self, graph: Digraph, value: Value) -> str:
-        if value.id not in self.drawn:
-            self.drawn.add(value.id)
-            label = value_label(value, self.notes[value])
-            graph.node(value.id, label, id=value.id, tooltip=value.kind)
-        return value.id
+    def tag(self, number: int, card: Card) -> Attributes:
+        words = f"{number}: {card.name}  " if card.name and len(card.name) < 8 else str(number)
+        return {"label": f"<{text(words)}>", "tooltip": "joins two rows", "color": GREY}
 
-    def _needs_gate(self, block: Block, value: Value, row: int) -> bool:
-        if not holds_parameters(block) or value.kind in _KEPT_IN_BOXES or self.home[value] != row:
-            return False
-        made_in = self.maker[value].calls if value in self.maker else []
-        return not any(call is block.calls[-1] for call in made_in)
+    def line(self, card: Card, edges: list[Edge] | None) -> Attributes:
+        carried = self._diagram.carried(card, edges)
+        return {"color": GREY} if carried is None else LINES[self._scale.band(size_of(carried))]
 
-    def _gate(self, graph: Digraph, name: str, value: Value, role: str) -> None:
-        """Graphviz steers an edge around a box. A point on the edge, inside the box, lets it in."""
-        style = {"penwidth": "1", "class": role} | self.scale.style(self.sizes.get(value))
-        graph.node(name, "", shape="point", width="0.015", **style | {"style": "filled"})
-
-    def _link(self, graph: Digraph, name: str, value: Value) -> str:
-        """A numbered tag that carries a value from one row to another."""
-        if name not in self.drawn:
-            self.drawn.add(name)
-            text = f"{self.links[value]}" + (f": {value.name}  " if value.name else "")
-            shape = {"shape": "cds", "width": "0.4", "height": "0.4", "margin": "0.1,0"}
-            graph.node(name, plain_label(text), tooltip="joins two rows", color=GREY, **shape)
-        return name
-
-    def _edge(self, tail: str, head: str, value: Value, role: str, **attributes: str) -> None:
-        attributes |= self.scale.style(self.sizes.get(value)) | {"class": role}
-        if value.kind in ("computed", "output"):
-            attributes["weight"] = "4"  # keeps the main path straight
-        self.graph.edge(tail, head, **attributes)
+    def width(self, item: Card | Block) -> float:
+        return self._widths[self._labels[item]] + _GAP
 
 
-def _whole_model(diagram: Diagram) -> Call | None:
-    """A box around everything would say nothing, so a lone model with layers gets none."""
-    outermost = {id(block.calls[0]): block.calls[0] for block in diagram.blocks if block.calls}
-    nested = any(len(b.calls) + (b.kind == "layer") > 1 for b in diagram.blocks)
-    return next(iter(outermost.values())) if len(outermost) == 1 and nested else None
+def _empty_graph() -> Digraph:
+    return Digraph(
+        "backpropagation",
+        graph_attr={"rankdir": "LR", "ranksep": "0.3", "nodesep": "0.14", "pad": "0.15"}
+        | {"fontname": _FONT, "tooltip": " "},
+        node_attr={"shape": "plain", "fontname": _FONT},
+        edge_attr={"arrowsize": "0.6"},
+    )
 
 
-def _notes(diagram: Diagram, findings: Iterable[Finding]) -> defaultdict[Block | Value, list[str]]:
+def _notes(diagram: Diagram, findings: list[Finding]) -> defaultdict[Block | Card, list[str]]:
     """Each finding, on its op or on the fold that hides its op."""
-    marks: Counter[tuple[Block | Value, str]] = Counter()
+    marks: Counter[tuple[Block | Card, str]] = Counter()
     for finding in findings:
-        place = diagram.place_of(finding.node)
+        place = diagram.place_of(finding.node.node)
         if place is None:
             raise ValueError(
                 f"the finding at {finding.op} belongs to another graph: "
                 "give draw and diagnose the same output"
             )
         marks[place, finding.kind] += 1
-    notes: defaultdict[Block | Value, list[str]] = defaultdict(list)
+    notes: defaultdict[Block | Card, list[str]] = defaultdict(list)
     for (place, kind), count in marks.items():
         notes[place].append(kind if count == 1 else f"{kind} × {count}")
     return notes

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, Node, using, value_of
+from ..core import Array, Data, Node, value_of
 from ..core.operands import fitted
 from ..rendering import FilePath
-from ..tensors import backpropagate
-from .diagram import MAX_OPS, Diagram
+from ..tensors import Tensor, backpropagate
+from .diagram import Graph
+from .folding import Folding
+from .outline import Outline
 from .page import web_page
 from .reading import Namer, Names, ops_under
 from .steps import Narrator, Step
@@ -20,12 +22,17 @@ _MOST_STEPS_IN_A_REPR = 40
 
 
 def explain(
-    output: Node, *, names: Names = None, gradient: Array = None, depth: int | None = None
+    output: Tensor,
+    *,
+    names: Names = None,
+    gradient: Data | None = None,
+    depth: int | None = None,
+    unfold: Any = (),
 ) -> "Explanation":
     """Run the backward pass from `output` and record each step. No `.grad` changes.
 
-    `names` and `depth` are as in `draw`. An output with several elements is explained as if it
-    were summed, unless `gradient` gives each element's own.
+    `names`, `depth` and `unfold` are as in `draw`. An output with several elements is explained
+    as if it were summed, unless `gradient` gives each element's own.
 
     >>> import tinygrad_edu as tg
     >>> x = tg.Tensor(2.0, requires_grad=True, name="x")
@@ -33,34 +40,32 @@ def explain(
     Step 1 of 1: t1 = multiply(3, x)
       incoming   grad = 1, where the backward pass starts
       to         x, input 2 of 2
-        rule     grad * x
-        where    x (input 1) = 3
+        rule     grad * 3
         gives    3
         total    gradient of x = 3
     """
-    ops = ops_under(output, "explain")
-    if not output._requires_grad:
+    ops, node = ops_under(output, "explain"), output.node
+    if not node.requires_grad:
         raise RuntimeError(
             "explain found a constant, with no graph behind it: create the inputs with "
             "requires_grad=True, and compute the output outside no_grad()"
         )
-    seed = np.ones_like(value_of(output))[()]
+    seed = np.ones_like(node.value)[()]
     if gradient is not None:
-        seed = fitted(gradient, output, "the gradient given to explain")
-    namer = Namer(ops, names)
-    namer.number(n for op in ops for n in (*(op.inputs[p] for p in op.tracked), op))
-    narrator = Narrator(ops, namer)
-    with using(watch=narrator):
-        gradients = backpropagate(output, seed)
-    diagram = Diagram(output, ops, namer, gradients.get, depth, MAX_OPS)
-    return Explanation(narrator.steps, narrator.senders, diagram)
+        seed = fitted(value_of(gradient), seed, "the gradient given to explain")
+    gradients: dict[Node, Array] = {}
+    graph = Graph(node, Outline(ops), Namer(ops, names), gradients.get)
+    folding = Folding(graph.outline, graph.namer, depth, unfold)
+    with Narrator(graph) as narrator:
+        gradients |= backpropagate(node, seed)
+    return Explanation(narrator, folding)
 
 
 class Explanation(Sequence[Step]):
     """The steps in backward order. Prints as text, and shows as a web page in a notebook."""
 
-    def __init__(self, steps: list[Step], senders: dict[Node, list[int]], diagram: Diagram) -> None:
-        self._steps, self._senders, self._diagram = steps, senders, diagram
+    def __init__(self, narrator: Narrator, folding: Folding) -> None:
+        self._narrator, self._folding, self._steps = narrator, folding, narrator.steps
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -79,7 +84,7 @@ class Explanation(Sequence[Step]):
 
     def html(self) -> str:
         """One web page, which needs no other file and no network."""
-        return web_page(self._steps, self._senders, self._diagram)
+        return web_page(self._narrator, self._folding)
 
     def save(self, path: FilePath) -> None:
         """Write the web page."""
@@ -95,6 +100,6 @@ class Explanation(Sequence[Step]):
 
     def _repr_html_(self) -> str:
         """A frame keeps the page's keys, ids and styles apart from the notebook's."""
-        style = "width: 100%; height: 640px; border: 1px solid #ccc"
+        style = "width: 100%; box-sizing: border-box; height: 640px; border: 1px solid #888"
         page = html.escape(self.html())
         return f'<iframe title="The backward pass" style="{style}" srcdoc="{page}"></iframe>'

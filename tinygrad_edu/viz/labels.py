@@ -1,166 +1,137 @@
-"""How values, blocks and the legend look, as Graphviz's HTML-like labels."""
+"""How cards, blocks and the legend look in a picture."""
 
-import string
+import itertools
 import textwrap
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..core import Array
-from ..rendering import literal
-from .colors import FILLS, GRADIENT, GREY, INK, VERMILION, GradientScale
-from .describing import in_full, is_small, number, summary
-from .diagram import Block, Value
+from ..core import Array, Shape
+from .colors import FILLS, GRADIENT, GREY, INK, LINES, VERMILION, GradientScale
+from .describing import (
+    first_few,
+    in_full,
+    is_small,
+    number,
+    summary,
+    trend_heights,
+    trend_text,
+    zero_share,
+)
+from .diagram import Block, Card
+from .markup import LARGE, SMALL, cell, row, table, text
+from .thumbnails import bars, heat_map, histogram, place_of_map
 
-_POINTS_A_CHARACTER, _WIDTH_OF_PARAMETERS = 5.6, 140
+_MOST_BARS, _WIDTH_OF_BARS = 50, 150
 
 
-def value_label(value: Value, notes: Sequence[str]) -> str:
-    """A card: name and shape, then the value, then the gradient."""
-    fill = FILLS[value.kind]
-    rows = []
-    if value.kind == "constant" and not np.ndim(value.data):
-        rows.append(_row(_cell(_text(in_full(value.data)), bgcolor=fill)))
+def card_label(card: Card, notes: Sequence[str]) -> str:
+    """The name and the shape, and then the value and the gradient."""
+    fill = FILLS[card.kind]
+    if card.kind == "constant" and not card.data.ndim:
+        rows = [row(cell(text(in_full(card.data)), bgcolor=fill))]
     else:
-        ink = "white" if value.kind == "output" else INK
-        name, shape = _heading(value)
-        heading = [_text(name, ink, bold=True)] * bool(name) + [_text(shape, ink)] * bool(shape)
-        if heading:
-            fill = "#eef1f4" if value.kind == "computed" else fill
-            rows.append(_row(_cell(_text("  ").join(heading), colspan=2, bgcolor=fill)))
-        rows.append(_array_row(value.data, is_gradient=False))
-        if value.grad is not None:
-            rows.append(_array_row(value.grad, is_gradient=True))
-    frame = {"border": 3, "color": VERMILION} if notes else {"border": 1, "color": GREY}
-    return f"<{_table(rows + _notes(notes), bgcolor='white', cellpadding=2, **frame)}>"
+        ink = "white" if card.kind == "output" else INK
+        name = card.name or ("" if card.kind == "computed" else card.kind)
+        heading = [text(name, ink, bold=True)] * bool(name)
+        heading += [text(card.shape, ink)] * bool(card.shape)
+        joint = "<br/>" if len(name) + len(card.shape) > 24 else text("  ")
+        rows = [row(cell(joint.join(heading), colspan=2, bgcolor=fill))] * bool(heading)
+        arrays = [("value", card.data, INK)]
+        arrays += [] if card.grad is None else [("grad", card.grad, GRADIENT)]
+        if is_small(card.data):
+            rows += [_written_out(*array) for array in arrays]
+        else:
+            place = place_of_map(card.data)
+            columns = [_summarised(*array, place) for array in arrays]
+            lines = itertools.zip_longest(*columns, fillvalue="")
+            grid = table(row(*map(cell, line)) for line in lines)
+            rows.append(row(cell(grid, colspan=2)))
+    return f"<{table(rows + _notes(notes), bgcolor='white', cellpadding=2, **_frame(notes, GREY))}>"
 
 
-def block_label(block: Block, notes: Sequence[str]) -> str:
-    """The op's name and options. With several operands, a lettered port for each, in order."""
-    lines = [_text(block.title, bold=True, size=14)]
-    lines += [_text(detail, size=11) for detail in block.details]
-    body = "<br/>".join(lines)
-    padding = max(5, len(block.title) // 3)  # a browser may set text a little wider than Graphviz
-    if not has_ports(block):
-        rows = [_row(_cell(body, colspan=2, cellpadding=padding))]
+def _written_out(caption: str, array: Array, color: str) -> str:
+    if array.ndim < 2:
+        lines = [row(cell(text(f"{in_full(array)} ", color)))]
     else:
-        rows = [
-            _row(
-                _cell(_text(f" {_letter(position)}", GREY, size=11), port=f"p{position}"),
-                *[_cell(body, rowspan=len(block.inputs), cellpadding=padding)] * (position == 0),
-            )
-            for position, _ in block.inputs
+        lines = [
+            row(*(cell(text(f"{number(x, 3)}  ", color), align="right") for x in line))
+            for line in array
         ]
-    frame = {"border": 3, "color": VERMILION} if notes else {"border": 1, "color": INK}
-    fill = {"op": "#e4e9ee", "layer": "#d5efe6", "middle": "white"}[block.kind]
-    return f"<{_table(rows + _notes(notes), style='rounded', bgcolor=fill, **frame)}>"
+    return row(cell(_caption(caption, color), align="left"), cell(table(lines), align="left"))
 
 
-def has_ports(block: Block) -> bool:
-    return block.kind == "op" and len(block.inputs) > 1
+def _summarised(caption: str, array: Array, color: str, place: Shape | None) -> list[str]:
+    """A column: the caption, a heat map or a histogram, and a few words."""
+    lines, picture = summary(array, magnitude=caption == "grad"), ""
+    finite = array[np.isfinite(array)]
+    if array.dtype.kind in "iu" and array.ndim < 4 and array.size:
+        lines.insert(0, first_few(array))
+    elif finite.size and finite.min() < finite.max():
+        picture = histogram(array, color) if place is None else heat_map(array[place])
+        lines += zero_share(array) if array.dtype.kind == "f" else []
+        caption += f" [{place[0]}, {place[1]}]" if place else ""
+    words = [text(f" {line.removeprefix('mean ')} ", color, size=SMALL) for line in lines]
+    return [_caption(f" {caption} ", color), picture, *words]
 
 
-def holds_parameters(block: Block) -> bool:
-    """Whether the block's layer box also holds parameters, in a column before it."""
-    return bool(block.calls) and any(value.kind == "parameter" for _, value in block.inputs)
+def _caption(caption: str, color: str) -> str:
+    return text(caption, GREY if color == INK else color, size=SMALL)
+
+
+def block_label(block: Block, trend: list[float], notes: Sequence[str]) -> str:
+    """The title and the details. With several operands, a numbered port for each, in order."""
+    lines = [text(block.title, bold=True, size=LARGE)]
+    lines += [text(detail, size=SMALL) for detail in block.details]
+    if trend:
+        heights = trend_heights(trend, _MOST_BARS)
+        lines.append(text("gradient at each turn, log scale", GRADIENT, size=SMALL))
+        lines.append(
+            bars(heights, [GRADIENT] * len(heights), min(12, _WIDTH_OF_BARS // len(heights)))
+        )
+        lines.append(text(f" {trend_text(trend)} ", GRADIENT, size=SMALL))
+    body = table(row(cell(line)) for line in lines)
+    padding = max(5, len(block.title) // 3)  # a browser may set text a little wider than Graphviz
+    ports = [edge.port for edge in block.inputs if edge.port is not None]
+    rows = [
+        row(
+            cell(text(f" {port + 1}", GREY, size=9), port=f"p{port}"),
+            *[cell(body, rowspan=len(ports), cellpadding=padding)] * (port == 0),
+        )
+        for port in ports
+    ] or [row(cell(body, colspan=2, cellpadding=padding))]
+    fill = "#e4e9ee" if block.part.kind in ("op", "function") else "#d5efe6"
+    return f"<{table(rows + _notes(notes), style='rounded', bgcolor=fill, **_frame(notes, INK))}>"
 
 
 def legend_label(kinds: Iterable[str], scale: GradientScale, remarks: Sequence[str]) -> str:
     cells = []
     for kind in ("input", "parameter", "constant", "output"):
         if kind in kinds:
-            word = _text(kind, "white" if kind == "output" else INK, size=11)
-            cells.append(_cell(word, bgcolor=FILLS[kind], border=1, color=GREY))
-    edges = [_cell(_text("   mean size of the gradient:", size=11))] if scale.legend() else []
-    for style, meaning in scale.legend():
-        edges += [_line_sample(style), _cell(_text(meaning, size=11))]
-    rows = [_row(_cell(_table([_row(*cells, *edges)], cellspacing=3, cellpadding=2)))]
+            word = text(kind, "white" if kind == "output" else INK, size=SMALL)
+            cells.append(cell(word, bgcolor=FILLS[kind], border=1, color=GREY))
+    cells += [cell(text("   mean size of the gradient:", size=SMALL))] if scale.legend() else []
+    for band, meaning in scale.legend():
+        cells += [_line_sample(LINES[band]), cell(text(meaning, size=SMALL))]
+    rows = [row(cell(table([row(*cells)], cellspacing=3, cellpadding=2), align="left"))]
     rows += [
-        _row(_cell(_text(textwrap.fill(remark, 110), size=11), align="left", balign="left"))
+        row(cell(text(textwrap.fill(remark, 130), size=SMALL), align="left", balign="left"))
         for remark in remarks
     ]
-    return f"<{_table(rows)}>"
+    return f"<{table(rows, cellpadding=2)}>"
 
 
 def _line_sample(style: dict[str, str]) -> str:
     if "style" in style:
-        return _cell(_text("- - -" if style["style"] == "dashed" else "• • •", style["color"]))
+        return cell(text("- - -" if style["style"] == "dashed" else "• • •", style["color"]))
     height = round(float(style["penwidth"])) + 1
-    margin = _row(_cell("", height=(16 - height) // 2))
-    line = _row(_cell("", bgcolor=style["color"], width=22, height=height))
-    return _cell(_table([margin, line, margin], cellpadding=0))
+    margin = row(cell(height=(16 - height) // 2))
+    return cell(table([margin, row(cell(bgcolor=style["color"], width=22, height=height)), margin]))
 
 
-def width_of(block: Block) -> float:
-    """Roughly the points that a block, its output and the gaps after them take up."""
-    own = [*block.title.split("\n"), *block.details]
-    lines = [""]
-    for value in block.outputs:
-        lines.append("  ".join(_heading(value)))
-        for is_gradient, array in enumerate((value.data, value.grad)):
-            if array is not None:
-                lines += [f"value {' '.join(cells)}" for cells in _grid(array, bool(is_gradient))]
-    width = 80 + _POINTS_A_CHARACTER * (max(map(len, own)) + max(map(len, lines)))
-    return width + _WIDTH_OF_PARAMETERS * holds_parameters(block)
-
-
-def _heading(value: Value) -> tuple[str, str]:
-    name = value.name or ("" if value.kind == "computed" else value.kind)
-    dtype = np.asarray(value.data).dtype
-    shape = [str(np.shape(value.data))] * bool(np.ndim(value.data))
-    return name, " ".join(shape + [dtype.name] * (dtype.kind == "f" and dtype != np.float64))
-
-
-def _grid(array: Array, is_gradient: bool) -> list[list[str]]:
-    if not is_small(array):
-        return [[line] for line in summary(array, magnitude=is_gradient)]
-    if np.ndim(array) < 2:
-        return [[in_full(array)]]
-    return [[number(element, 3) for element in row] for row in array]
-
-
-def _array_row(array: Array, is_gradient: bool) -> str:
-    color = GRADIENT if is_gradient else INK
-    align, gap = ("right", "  ") if is_small(array) and np.ndim(array) == 2 else ("left", " ")
-    rows = [
-        _row(*(_cell(_text(text + gap, color), align=align) for text in row))
-        for row in _grid(array, is_gradient)
-    ]
-    caption = _text("grad", color, size=10) if is_gradient else _text("value", GREY, size=10)
-    return _row(_cell(caption, align="left"), _cell(_table(rows, cellpadding=0), align="left"))
+def _frame(notes: Sequence[str], color: str) -> dict[str, object]:
+    return {"border": 3, "color": VERMILION} if notes else {"border": 1, "color": color}
 
 
 def _notes(notes: Sequence[str]) -> list[str]:
-    return [_row(_cell(_text(note, VERMILION, bold=True), colspan=2)) for note in notes]
-
-
-def _letter(position: int) -> str:
-    return string.ascii_lowercase[position] if position < 26 else str(position + 1)
-
-
-def _text(text: str, color: str = INK, bold: bool = False, size: int = 12) -> str:
-    """The one door through which text enters a label."""
-    inner = f"<b>{literal(text)}</b>" if bold else literal(text)
-    return f'<font color="{color}" point-size="{size}">{inner}</font>'
-
-
-def plain_label(text: str, color: str = INK, size: int = 12) -> str:
-    return f"<{_text(text, color, size=size)}>"
-
-
-def _tag(tag: str, content: str, attributes: dict[str, object]) -> str:
-    written = "".join(f' {name}="{setting}"' for name, setting in attributes.items())
-    return f"<{tag}{written}>{content}</{tag}>"
-
-
-def _cell(content: str, **attributes: object) -> str:
-    return _tag("td", content, attributes)
-
-
-def _row(*cells: str) -> str:
-    return _tag("tr", "".join(cells), {})
-
-
-def _table(rows: Sequence[str], **attributes: object) -> str:
-    plain = {"border": 0, "cellborder": 0, "cellspacing": 0}
-    return _tag("table", "".join(rows), plain | attributes)
+    return [row(cell(text(note, VERMILION, bold=True), colspan=2)) for note in notes]

@@ -1,35 +1,82 @@
-"""Reading a graph as data: its ops in order, the layers that they ran in, and names for both."""
+"""Reading a graph as data: its ops in order, the calls that they ran in, and names for both."""
 
+import functools
+import inspect
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ..checks.reading import history
-from ..core import PYTHON_NUMBERS, Node
+from ..core import PYTHON_NUMBERS, Array, Node, Variable
+from ..core.backprop import noted_gradient
 from ..nn import Module
-from ..tensors import Tensor
+from ..nn.paths import modules_in, paths_in
+from ..ops.signatures import FunctionCall
 
 Names: TypeAlias = Mapping[str, Any] | None
-Call: TypeAlias = tuple[Any, Any]  # one call of a module: a node's `scope`
+Call: TypeAlias = tuple[
+    Any, Any
+]  # a node's `scope`: a module or a FunctionCall, and what is around
+
+_signature = functools.cache(inspect.signature)
 
 
-def ops_under(output: Node, caller: str) -> list[Node]:
+def ops_under(output: Variable[Any], caller: str) -> list[Node]:
     """The nodes that ops made on the way to `output`, oldest first."""
-    if not isinstance(output, Tensor):
+    if not isinstance(output, Variable):
         raise TypeError(
             f"{caller} expected a Tensor, such as a loss, but found {type(output).__name__}: "
             "compute it from tensors with requires_grad=True, and leave out .item() and .numpy()"
         )
-    return [*history([output])]
+    return history([output.node])
+
+
+def stored_gradient(node: Node) -> Array | None:
+    """What `backward` has left in the `.grad` of the node's tensor."""
+    return None if node.notes.grad is None else noted_gradient(node.notes)
 
 
 def calls_around(node: Node) -> list[Call]:
-    """The module calls that were under way when the node was made, outermost first."""
+    """The calls that were under way when the node was made, outermost first."""
     calls, call = [], node.scope
     while call is not None:
         calls.append(call)
         call = call[1]
     return calls[::-1]
+
+
+def title_of(callee: Module | FunctionCall) -> str:
+    return callee.name if isinstance(callee, FunctionCall) else type(callee).__name__
+
+
+def arguments_of(call: FunctionCall) -> Iterator[tuple[str, Any]]:
+    """Each argument that differs from its default, by name. A list of tensors comes one by one."""
+    signature = _signature(call.function)
+    for name, argument in signature.bind(*call.arguments, **call.keywords).arguments.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_KEYWORD:
+            yield from argument.items()
+        elif isinstance(argument, list | tuple) and any(map(_is_tensor, argument)):
+            yield from ((name, item) for item in argument)
+        elif type(argument) is not type(parameter.default) or argument != parameter.default:
+            yield name, argument
+
+
+def _is_tensor(item: Any) -> bool:
+    return isinstance(item, Node | np.ndarray)
+
+
+def is_built_in(code: Any) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("tinygrad_edu.")
+
+
+def identity(thing: Any) -> int:
+    """Equal for a tensor and its node, and for all versions of a parameter."""
+    thing = thing.node if isinstance(thing, Variable) else thing
+    return id(thing.notes if isinstance(thing, Node) else thing)
 
 
 class Namer:
@@ -41,34 +88,68 @@ class Namer:
                 "names expected a mapping from names to tensors, such as locals(), "
                 f"but found {type(names).__name__}"
             )
-        self._variables = _variables(names or {})
+        names = names or {}
+        self._variables = _variables(names)
+        self._data = [thing for thing in names.values() if isinstance(thing, np.ndarray | list)]
+        self._rows: dict[int, list[tuple[str, Array]]] = {}  # by the id of the memory's owner
+        for name, thing in names.items():
+            with suppress(RuntimeError):
+                data = thing.node.value if isinstance(thing, Variable) else thing
+                if isinstance(data, np.ndarray) and data.ndim > 1:
+                    owner = data if data.base is None else data.base
+                    self._rows.setdefault(id(owner), []).append((str(name), data))
         self._paths: dict[int, str] = {}
-        called = {id(c[0][0]): c[0][0] for node in ops if (c := calls_around(node))}
-        models = self._models(called, (names or {}).values())
+        called = {id(model): model for node in ops for model in modules_in(node.scope)[:1]}
+        models = self._models(called, names.values())
         for count, model in enumerate(models, start=1):
             prefix = self._variables.get(id(model), f"{type(model).__name__}{count}")
-            for path, member in (*model.named_modules(), *model.named_parameters()):
+            paths = paths_in(model)
+            for member in (*model.modules(), *model.parameters()):
+                path = paths[id(member)]
                 full = f"{prefix}.{path}".removesuffix(".") if len(models) > 1 else path
-                self._paths.setdefault(id(member), full)
+                self._paths.setdefault(identity(member), full)
 
     def __call__(self, thing: Any) -> str | None:
-        path = self._paths.get(id(thing))
-        if isinstance(thing, Node) and thing.name is not None:
-            return path if path and path.endswith(f".{thing.name}") else str(thing.name)
-        return path or self._variables.get(id(thing))
+        path = self._paths.get(identity(thing))
+        if isinstance(thing, Node) and (own := thing.notes.name) is not None:
+            return path if path and path.endswith(f".{own}") else str(own)
+        return path or self._variables.get(identity(thing)) or self._of_row(thing)
+
+    def is_in_a_model(self, thing: Any) -> bool:
+        return identity(thing) in self._paths
+
+    def _of_row(self, thing: Any) -> str | None:
+        """Such as X[7], for a row of named data. No op records how it was taken."""
+        row = thing.value if isinstance(thing, Node) and thing.op is None else thing
+        for name, data in self._rows.get(id(getattr(row, "base", None)), []):
+            if data.shape[1:] == row.shape and data.strides[1:] == row.strides and data.strides[0]:
+                at, rest = divmod(row.ctypes.data - data.ctypes.data, data.strides[0])
+                if not rest and 0 <= at < len(data):
+                    return f"{name}[{at}]"
+        return None
+
+    def of_copy(self, copy: Array | list[Any]) -> str | None:
+        """The name of the variable that holds the same data. A call keeps a copy of its labels."""
+        for data in self._data:
+            with suppress(TypeError, ValueError):  # a list can hold anything
+                if type(data) is type(copy) and len(data) == len(copy) and np.all(data == copy):
+                    return self(data)
+        return None
 
     def number(self, nodes: Iterable[Node]) -> None:
         """Call those without a name t1, t2 and so on, so that text can refer to them."""
         nodes = list(nodes)
-        taken = {*self._variables.values(), *map(self, nodes)}
-        fresh = (name for count in itertools.count(1) if (name := f"t{count}") not in taken)
+        fresh = fresh_names("t", {*self.taken(), *map(self, nodes)})
         for node in nodes:
             if not self(node):
-                self._variables[id(node)] = next(fresh)
+                self._variables[identity(node)] = next(fresh)
 
-    def layer(self, module: Any) -> str:
-        name, kind = self(module), type(module).__name__
-        return f"{name}: {kind}" if name else kind
+    def taken(self) -> set[str]:
+        return set(self._variables.values())
+
+    def call(self, callee: Module | FunctionCall) -> str:
+        name = self(callee)
+        return f"{name}: {title_of(callee)}" if name else title_of(callee)
 
     @staticmethod
     def _models(called: dict[int, Any], variables: Iterable[Any]) -> list[Any]:
@@ -80,17 +161,21 @@ class Namer:
         return [known[key] for key in used if key not in inner]
 
 
+def fresh_names(prefix: str, taken: set[Any]) -> Iterator[str]:
+    return (name for count in itertools.count(1) if (name := f"{prefix}{count}") not in taken)
+
+
 def _variables(names: Mapping[str, Any]) -> dict[int, str]:
     """Names by the identity of what they name. The first wins; a notebook's `_3` comes last."""
-    found: dict[int, str] = {}
-    for name, thing in sorted(names.items(), key=lambda item: str(item[0]).startswith("_")):
-        if isinstance(name, Node):
-            raise TypeError("names expected {name: tensor}, but found a tensor as a key")
-        if type(thing) not in PYTHON_NUMBERS:
-            found.setdefault(id(thing), str(name))  # equal numbers can be one object by chance
+    if any(isinstance(name, Variable) for name in names):
+        raise TypeError("names expected {name: tensor}, but found a tensor as a key")
+    named = sorted(names.items(), key=lambda item: str(item[0]).startswith("_"))
     for name, thing in names.items():
-        if type(thing) in (list, tuple) and thing and isinstance(thing[0], Node):
-            for position, item in enumerate(thing):
-                if isinstance(item, Node):
-                    found.setdefault(id(item), f"{name}[{position}]")
+        if type(thing) in (list, tuple) and thing and isinstance(thing[0], Variable):
+            named += [(f"{name}[{position}]", item) for position, item in enumerate(thing)]
+    found: dict[int, str] = {}
+    for name, thing in named:
+        if type(thing) not in PYTHON_NUMBERS:  # equal numbers can be one object by chance
+            with suppress(RuntimeError):  # a view that is out of date names nothing
+                found.setdefault(identity(thing), str(name))
     return found

@@ -1,60 +1,67 @@
 """Breaking a long diagram into rows, like lines of text, so that it fits a page."""
 
 import itertools
-import math
 from collections.abc import Callable
 
-from .diagram import Block, Diagram, Value
+from .diagram import Block, Card, Diagram
 
-ROW_WIDTH = 1250  # points. Shrunk to a page, the text of such a row is still legible.
-_LONGEST_SINGLE_ROW = 1.1 * ROW_WIDTH
-_COST_OF_A_CUT_EDGE, _COST_OF_A_CUT_BOX = 0.15, 0.1  # against 1 for a row that is left empty
+_COST_OF_A_CUT_EDGE, _COST_OF_A_CUT_BOX = 0.15, 0.05  # against 1 for a row that is left empty
+_TAG_WIDTH = 60  # points
 
 
-def into_rows(diagram: Diagram, width_of: Callable[[Block], float]) -> list[list[Block]]:
+def into_rows(
+    diagram: Diagram, width_of: Callable[[Card | Block], float], row_width: float
+) -> list[list[Block]]:
     """Rows of about equal width, broken where few edges and boxes cross."""
-    maker = {value: block for block in diagram.blocks for value in block.outputs}
     distance = dict.fromkeys(diagram.blocks, 0)  # from the output, along the longest path
     for block in reversed(diagram.blocks):
-        for _, value in block.inputs:
-            if value in maker:
-                distance[maker[value]] = max(distance[maker[value]], distance[block] + 1)
+        for maker in filter(None, (edge.card.maker for edge in block.inputs)):
+            distance[maker] = max(distance[maker], distance[block] + 1)
     count = max(distance.values(), default=0) + 1
     column = {block: count - 1 - distance[block] for block in diagram.blocks}
-    widths = [0.0] * count
-    for block, at in column.items():
-        widths[at] = max(widths[at], width_of(block))
-    if sum(widths) <= _LONGEST_SINGLE_ROW:
-        return [diagram.blocks]
 
-    starts = _cheapest_breaks(widths, _break_costs(column, count))
+    # Each column of blocks has a column of cards before it, and another after it.
+    given, own, made = [0.0] * (count + 1), [0.0] * count, [0.0] * count
+    for block, at in column.items():
+        given[at] = max([given[at], *(width_of(e.card) for e in block.inputs if not e.card.maker)])
+        own[at] = max(own[at], width_of(block))
+        made[at] = max([made[at], *map(width_of, block.outputs)])
+    ends = [0, *itertools.accumulate(own[at] + max(made[at], given[at + 1]) for at in range(count))]
+
+    def width(start: int, stop: int) -> float:
+        first = max(given[start], _TAG_WIDTH * (start > 0))
+        return first + ends[stop] - ends[start] + _TAG_WIDTH * (stop < count)
+
+    if width(0, count) <= row_width:
+        return [diagram.blocks]
+    starts = _cheapest_breaks(lambda *span: width(*span) / row_width, _break_costs(column, count))
     bounds = itertools.pairwise([*starts, count])
     return [[b for b in diagram.blocks if start <= column[b] < stop] for start, stop in bounds]
 
 
 def _break_costs(column: dict[Block, int], count: int) -> list[float]:
     """What it costs to start a new row at each column."""
-    spans: dict[object, list[int]] = {}  # the columns of each value and each box
+    spans: dict[object, list[int]] = {}  # the columns of each card and each box
     for block, at in column.items():
-        for key in (*block.outputs, *(v for _, v in block.inputs), *map(id, block.calls)):
+        for key in (*block.outputs, *(edge.card for edge in block.inputs), *block.boxes):
             spans.setdefault(key, []).append(at)
     costs = [0.0] * count
     for key, columns in spans.items():
         for at in range(min(columns) + 1, max(columns) + 1):
-            costs[at] += _COST_OF_A_CUT_EDGE if isinstance(key, Value) else _COST_OF_A_CUT_BOX
+            costs[at] += _COST_OF_A_CUT_EDGE if isinstance(key, Card) else _COST_OF_A_CUT_BOX
     return costs
 
 
-def _cheapest_breaks(widths: list[float], costs: list[float]) -> list[int]:
+def _cheapest_breaks(fullness: Callable[[int, int], float], costs: list[float]) -> list[int]:
     """The columns at which rows start, by dynamic programming as for a paragraph."""
     best: list[tuple[float, list[int]]] = [(0.0, [])]
-    for stop in range(1, len(widths) + 1):
-        choices, width = [(math.inf, [0])], 0.0
+    for stop in range(1, len(costs) + 1):
+        choices = []
         for start in reversed(range(stop)):
-            width += widths[start]
-            if width > ROW_WIDTH and start < stop - 1:
+            if fullness(start, stop) > 1 and choices:
                 break
             cost, starts = best[start]
-            choices.append((cost + costs[start] + (1 - width / ROW_WIDTH) ** 2, [*starts, start]))
+            cost += costs[start] + (1 - fullness(start, stop)) ** 2
+            choices.append((cost, [*starts, start]))
         best.append(min(choices))
     return best[-1][1]
