@@ -122,7 +122,10 @@ class Op:
         inputs, values, tracked, plain = [*operands], [], [], []
         for operand in operands:
             if isinstance(operand, Variable):
-                node = inputs[len(values)] = operand.node
+                node = operand._source
+                if type(node) is not Node or mode.observer:
+                    node = operand.node
+                inputs[len(values)] = node
                 if node.requires_grad and mode.recording:
                     tracked.append(len(values))
                 if kind is None or issubclass(operand.result_class, kind):
@@ -132,7 +135,7 @@ class Op:
                 plain.append(len(values))
             values.append(operand)
         if plain or options or not kind or len(values) > self.most_inputs or self.traits.floats:
-            prepare(self, values, plain, options, bool(kind), keep=bool(tracked))
+            prepare(self, values, plain, options, kind is not None, tracked != [])
 
         try:
             if mode.observer is None:
