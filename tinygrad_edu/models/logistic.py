@@ -42,14 +42,14 @@ class LogisticRegression(nn.Module):
         self.bias = nn.Parameter(0.0)
 
     def forward(self, X: Tensor) -> Tensor:
-        """For each row, the probability of the second class."""
+        """For each row, the log-odds of the second class. A sigmoid makes them probabilities."""
         log_odds: Tensor = X @ self.weights + self.bias
-        return ops.sigmoid(log_odds)
+        return log_odds
 
     def loss(self, X: Any, y: Any) -> Tensor:
         """The mean cross-entropy, with its graph: to draw, explain or check."""
         features, targets = self._examples(X, y)
-        probabilities: Tensor = self(features)
+        probabilities: Tensor = ops.sigmoid(self(features))
         return nn.binary_cross_entropy(probabilities, targets)
 
     @undone_on_error
@@ -65,8 +65,8 @@ class LogisticRegression(nn.Module):
 
         @JittedIfPossible
         def step(X: Tensor, y: Tensor) -> Tensor:
-            probabilities: Tensor = self(X)
-            loss = nn.binary_cross_entropy(probabilities, y)
+            # This is `self.loss`, with the sigmoid and the cross-entropy as one quicker op.
+            loss: Tensor = nn.binary_cross_entropy_with_logits(self(X), y)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()  # weights -= learning_rate * weights.grad, and the bias likewise
@@ -85,7 +85,7 @@ class LogisticRegression(nn.Module):
 
     def predict_proba(self, X: Any) -> Array:
         """For each row, the probability of `classes[1]`."""
-        return np.array(self(self._features(X)))
+        return np.array(ops.sigmoid(self(self._features(X))))
 
     def predict(self, X: Any, threshold: float = 0.5) -> Array:
         """For each row, one of the two labels that `fit` saw."""

@@ -23,8 +23,8 @@ class ElementwiseOptimizer(Optimizer):
     def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
         self._state = State()
         # Each group with its moments and parameters, as the buckets were made for them.
-        self._layout: list[tuple[ParamGroup, tuple[str, ...], list[Tensor]]] = []
-        self._buckets: list[Bucket] = []
+        self._layout: tuple[tuple[ParamGroup, tuple[str, ...], tuple[Tensor, ...]], ...] = ()
+        self._buckets: tuple[Bucket, ...] = ()
         super().__init__(params, defaults)
         self._arrange()
 
@@ -88,9 +88,9 @@ class ElementwiseOptimizer(Optimizer):
         for bucket in buckets:
             self._state.move_into(bucket)
         self._state.released.clear()
-        self.param_groups[:], self._buckets = groups, buckets
+        self.param_groups[:], self._buckets = groups, tuple(buckets)
         self._overwrites_moments = any(bucket.overwrites_moments for bucket in buckets)
-        self._layout = [(group, self.moments(group), [*group.params]) for group in groups]
+        self._layout = tuple((group, self.moments(group), (*group.params,)) for group in groups)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         super().add_param_group(param_group)
