@@ -232,6 +232,7 @@ def test_update_idioms(update):
         ("w[0, 1].zero_()", "lost"),
         ("w[0, 1].data -= 1", "lost"),
         ("w.data[0, 1][...] = 1", "lost"),
+        ("w.data[[0]][0] = 5", "lost"),
         ("w[[0]].assign([[5, 5]])", "lost"),
         ("w.data.T.reshape(-1)[0] = 5", "lost"),
         ("for number in w.data[0]: number -= 1", "lost"),

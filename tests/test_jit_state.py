@@ -1,26 +1,19 @@
 """A compiled function follows every change to what it can reach, and leaves no effect undone."""
 
-import array
 import collections
-import contextvars
 import dataclasses
 import datetime
-import enum
 import functools
 import hashlib
 import io
 import itertools
 import logging
-import operator
-import os
 import pdb
 import sys
-import threading
 import time
 import tracemalloc
 import types
 import warnings
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import ops
-from .core import Array, Node, arraylike, is_tracked, own_copy, thread, using, value_of
+from .core import Node, arraylike, is_tracked, own_copy, thread, using, value_of
 from .core.operands import fitted
 from .guards.conversions import refusing_conversions
 from .ops.reductions import in_forward_mode

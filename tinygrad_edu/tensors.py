@@ -193,8 +193,7 @@ class Tensor(Variable["Tensor"]):
         assignment.in_place(self, op, other)
         return self
 
-    def _rearranged(self, result: Variable[Any], op: Op, options: dict[str, Any]) -> None:
-        views.link(result, op, self, options)
+    _rearranged = views.link
 
     def __iadd__(self, other: Data) -> Self:
         return self._in_place(ops.add, other)

@@ -5,7 +5,15 @@ The other files are their support: types, each thread's mode, and what happens t
 
 from .arrays import PYTHON_NUMBERS, Array, Axis, Data, DuckArray, Shape, own_copy, read_only
 from .graph import (
-    Node, Notes, Op, Variable, arraylike, is_tracked, next_serial, nodes_of, value_of,
+    Node,
+    Notes,
+    Op,
+    Variable,
+    arraylike,
+    is_tracked,
+    next_serial,
+    nodes_of,
+    value_of,
 )  # fmt: skip
 from .mode import Observer, no_grad, thread, using
 from .registry import register_op

@@ -9,7 +9,16 @@ from ..core import Array, Axis, arraylike
 from .indexing import flip, split
 from .selection import where
 from .shapes import (
-    along, arraylikes, at_least, axes_of, concatenate, copy, moveaxis, ravel, reshape, swapaxes,
+    along,
+    arraylikes,
+    at_least,
+    axes_of,
+    concatenate,
+    copy,
+    moveaxis,
+    ravel,
+    reshape,
+    swapaxes,
 )  # fmt: skip
 from .signatures import composite, joining, splitting, unary
 

@@ -20,7 +20,7 @@ def remember_logits(result: Variable[Any], op: Op, x: Variable[Any], options: An
 
 
 def pass_on_logits(result: Node, op: Op, source: Node, options: dict[str, Any]) -> None:
-    if (logits := source.notes.logits) and logits.probabilities is source.value:
+    if (logits := source.notes.logits).probabilities is source.value:
         result.notes.logits = Logits(result.value, logits.node, (*logits.moves, (op, options)))
 
 

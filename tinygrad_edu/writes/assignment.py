@@ -11,6 +11,7 @@ from ..core import (
     DuckArray,
     Node,
     Notes,
+    Op,
     Shape,
     Variable,
     is_tracked,
@@ -39,6 +40,8 @@ def assign(tensor: Variable[Any], data: Data, purpose: str) -> None:
     view = _view_of(tensor, data)
     if view and view.op is None:
         return  # the second half of `t.data -= x`
+    if leaf := _updatable(tensor):
+        return _update(tensor, fitted(value_of(data), leaf.value, purpose))
     write = Write(tensor, "assign")
     write.refuse_unrecorded(data)
     write.store(..., fitted(value_of(data), latest(tensor).value, purpose))
@@ -46,6 +49,11 @@ def assign(tensor: Variable[Any], data: Data, purpose: str) -> None:
 
 def in_place(tensor: Variable[Any], op: Callable[[Any, Any], Any], other: Any) -> None:
     """`tensor op= other`."""
+    is_update = type(op) is Op and (type(tensor._source) is View or not thread.mode.recording)
+    if is_update and (leaf := _updatable(tensor)):
+        value = op(leaf.value, other.node.value if isinstance(other, Variable) else other)
+        if value.shape == leaf.value.shape and value.dtype == leaf.value.dtype:
+            return _update(tensor, value)
     write = Write(tensor, "op=")
     if not write.is_recorded and isinstance(other, Variable):
         other = other.constant(other.node.value)
@@ -77,6 +85,28 @@ def _view_of(tensor: Variable[Any], data: object) -> View | None:
     return view if view.base is base_of(tensor) and view.outer is view_in(tensor) else None
 
 
+def _updatable(tensor: Variable[Any]) -> Node | None:
+    """The node of a leaf, or of the leaf whose `.data` this is, if it only needs new values.
+
+    That is the case in every step of a hand-written optimizer, which then needs no `Write`.
+    """
+    source = tensor._source
+    if type(source) is View and not (source.op or source.outer or source.is_stale()):
+        tensor, source = source.base, source.base._source
+    if type(source) is not Node or source.op or thread.mode.observer:
+        return None
+    is_copy = tensor._memory and tensor._memory.copy
+    is_in_order = type(source.value) is not np.ndarray or source.value.flags.c_contiguous
+    return source if is_in_order and not is_copy else None
+
+
+def _update(tensor: Variable[Any], value: Array) -> None:
+    view = view_in(tensor)
+    update([view.base if view else tensor], [value])
+    if view:
+        view.catch_up()
+
+
 class Write:
     """One write to a tensor, which may be a view. Making it checks that it is allowed."""
 
@@ -92,10 +122,9 @@ class Write:
         how = how if len(self.steps) == len(self.views) else ".data"
         self.is_recorded = thread.mode.recording and how in ("op=", "[]=")
 
-        source = self.base._source
+        source, node = self.base._source, self.node
         self.has_graph = source.has_graph if type(source) is Pending else source.op is not None
-        self.shape, self.dtype = self.node.value.shape, self.node.value.dtype
-        name = self.node.notes.name or "a tensor"
+        self.shape, self.dtype = node.value.shape, node.value.dtype
         memory = self.base._memory
         copy = memory and memory.copy
         if copy and how not in copy.allows and memory.original() is not None:
@@ -104,13 +133,14 @@ class Write:
                 f"{copy.to_write_through}. To change only the copy, call .copy() on it first, or "
                 "write a = a + b for a += b."
             )
-        if self.is_recorded and self.node.requires_grad and not self.has_graph:
+        if self.is_recorded and node.requires_grad and not self.has_graph:
+            name = node.notes.name or "a tensor"
             raise RuntimeError(
                 f"this write would change {name}, which requires a gradient, while the graph is "
                 "recording. To update it, write inside `with tg.no_grad():` or to its .data. To "
                 "compute with changed values, write to a .copy() of it."
             )
-        refuse_mixed_gradients([self.node])
+        refuse_mixed_gradients([node])
 
     @property
     def node(self) -> Node:
@@ -139,7 +169,7 @@ class Write:
 
     def store(self, index: Any, data: Data) -> None:
         self.refuse_unrecorded(data)
-        index, shape = self._in_base(index, needs_shape=np.ndim(data) > 0 or is_tracked(data))
+        index, shape = self._in_base(index, needs_shape=not np.isscalar(data))
         piece = self._piece(data, shape)
         if isinstance(piece, Node) and self._is_everything(index, piece):
             whole = self.base.result_class.of(piece)
@@ -193,7 +223,7 @@ class Write:
                 return np.unravel_index(positions, self.shape), positions.shape
         if index is ...:
             return index, self.shape
-        if _varies(index) and not needs_shape:
+        if not needs_shape and _varies(index):
             return index, ()
         return index, getitem(self.node.value, index=index).shape
 

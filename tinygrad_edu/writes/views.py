@@ -22,7 +22,7 @@ class Copy(NamedTuple):
     allows: tuple[str, ...] = ()  # the writes that NumPy's users mean for the copy alone
 
 
-ELEMENT = Copy("a single element is a copy", "t[i] = x", ("op=",))
+ELEMENT = Copy("a single element, or a selection from .data, is a copy", "t[i] = x", ("op=",))
 SELECTION = Copy("indexing by an array or a mask makes a copy", "t[i] = x", ("op=", "[]="))
 LOOP = Copy("a loop over a vector gives copies of its elements", "t[i] -= x")
 RESHAPED = Copy("NumPy had to copy for this reshape", "to it before the reshape")
@@ -76,7 +76,8 @@ class View:
     def __init__(
         self, parent: Variable[Any], op: Op | None, options: dict[str, Any], node: Node | None
     ) -> None:
-        self.base, self.outer = base_of(parent), view_in(parent)
+        self.outer: View | None = parent._source if type(parent._source) is View else None
+        self.base: Variable[Any] = self.outer.base if self.outer else parent
         self.op, self.options = op, options
         self.catch_up(node)
 
@@ -94,7 +95,8 @@ class View:
             )
 
     def current(self, tensor: Variable[Any]) -> Node:
-        self.refuse_if_stale()
+        if self.memory is not self.base._memory or self.seen < self.memory.writes:
+            self.refuse_if_stale()
         if self.node is None:
             node = self.taken_again().node
             self.node = Node(node.value, Notes()) if self.is_data() else node
@@ -164,8 +166,9 @@ def data_of(tensor: Variable[Any]) -> Any:
         observer.read(tensor)
     if view := view_in(tensor):
         view.refuse_if_stale()
-    data = tensor.result_class.constant(np.empty(0))
-    data._source = View(tensor, None, {}, None)
+    is_ready = type(tensor._source) is Node  # otherwise the values can wait until they are read
+    data = tensor.result_class.constant(tensor._source.value if is_ready else np.empty(0))
+    data._source = View(tensor, None, {}, data._source if is_ready else None)
     return data
 
 
@@ -185,12 +188,14 @@ def row_in_loop(tensor: Any, index: int) -> Any:
     return row
 
 
-def link(result: Variable[Any], op: Op, parent: Variable[Any], options: dict[str, Any]) -> None:
+def link(parent: Variable[Any], result: Variable[Any], op: Op, options: dict[str, Any]) -> None:
     """`op` has rearranged `parent`. The result is a view exactly where NumPy's is."""
     node, before = result._source, parent.node
-    pass_on_logits(node, op, before, options)
+    if before.notes.logits:
+        pass_on_logits(node, op, before, options)
     if before.value.ndim and np.may_share_memory(node.value, before.value):
         result._source = View(parent, op, options, node)
     elif node.value.size:
-        by_index = SELECTION if node.value.ndim else ELEMENT
+        is_data = (view := view_in(parent)) and view.is_data()  # so a write is meant for the base
+        by_index = SELECTION if node.value.ndim and not is_data else ELEMENT
         mark_as_copy(result, by_index if "index" in options else RESHAPED, parent)
