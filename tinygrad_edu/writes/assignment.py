@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import ops
 from ..core import (
+    Array,
     Data,
     DuckArray,
     Node,
