@@ -6,7 +6,7 @@ import platform
 import re
 from dataclasses import replace
 
-from . import footprint, networks, problems, scalars, steps, tutorials, wide, workloads
+from . import footprint, networks, problems, scalars, steps, tutorials, waiting, wide, workloads
 from .harness import Effort, race
 from .tables import Ratio, table
 
@@ -31,6 +31,23 @@ def compiled(options):
 def warm_networks(options):
     figures = _race(_networks(options), networks.CONTENDERS, options, Effort(7, 0.1))
     return table("A warm training step (ms)", figures, [Ratio("jit-native", _PEERS)], 1e3)
+
+
+def first_calls(options):
+    cases, rounds = _networks(options), options.rounds or 3
+    figures = waiting.in_new_processes(waiting.first_calls, waiting.STARTING, cases, rounds)
+    return table("The first five calls (s)", figures, [Ratio("jit-native", ["jax.jit"])], 1)
+
+
+def short_runs(options):
+    cases, rounds = _networks(options), options.rounds or 1
+    figures = waiting.in_new_processes(waiting.short_run, waiting.RUNNING, cases, rounds)
+    return table("A short run in a new process (s)", figures, [Ratio("jit", _PEERS)], 1)
+
+
+def busy_machine(options):
+    figures = {network.name: waiting.beside_others(network) for network in _networks(options)}
+    return table("A native step on a busy machine (ms)", figures, [Ratio("alone", ["busy"])], 1e3)
 
 
 def other_workloads(options):
@@ -65,22 +82,36 @@ def tutorial_models(options):
 
 
 def everything(options):
-    figures = _race(wide.CASES, wide.CONTENDERS, options, Effort(5, 0.006, checked_calls=1))
+    title = "Everything, beside PyTorch or scikit-learn (µs)"
+    return _worst_first(title, wide.CASES, wide.CONTENDERS, options)
+
+
+def everything_compiled(options):
+    title = "Every op and layer through jit, beside PyTorch (µs)"
+    return _worst_first(title, wide.COMPILED_CASES, wide.COMPILED, options, calls=4)
+
+
+def _worst_first(title, cases, contenders, options, calls=1):
+    figures = _race(cases, contenders, options, Effort(5, 0.006, checked_calls=calls))
     ratio = Ratio("ours", ["peer"])
-    worst_first = sorted(figures.items(), key=lambda row: ratio.of(row[1]) or float("inf"))
-    return table("Everything, beside PyTorch or scikit-learn (µs)", dict(worst_first), [ratio])
+    rows = sorted(figures.items(), key=lambda row: ratio.of(row[1]) or float("inf"))
+    return table(title, dict(rows), [ratio])
 
 
 SUITES = {
     "eager": eager,
     "compiled": compiled,
     "networks": warm_networks,
+    "start": first_calls,
+    "run": short_runs,
+    "busy": busy_machine,
     "workloads": other_workloads,
     "scalars": scalar_chains,
     "import": importing,
     "memory": memory,
     "tutorials": tutorial_models,
     "wide": everything,
+    "wide-jit": everything_compiled,
 }
 
 

@@ -30,3 +30,15 @@ def _contender(is_peer, case):
 
 CASES = [Case(entry, is_large) for entry in ENTRIES for is_large in (False, True)]
 CONTENDERS = {"ours": partial(_contender, False), "peer": partial(_contender, True)}
+
+
+def _compiled(case):
+    import tinygrad_edu as tg
+
+    return [ENTRIES[case.entry](False, case.is_large, tg.jit(backend="native"))]
+
+
+COMPILED_CASES = [
+    case for case in CASES if case.entry in wide_ops.ENTRIES and not case.entry.endswith("forward")
+]
+COMPILED = {"ours": _compiled, "peer": CONTENDERS["peer"]}

@@ -117,21 +117,26 @@ def _uniform(shape, seed=0):
     return np.random.default_rng(seed).uniform(0.05, 0.95, shape).astype(np.float32)
 
 
-def _job(forward, leaves, tensor, backward, summary=magnitude):
+def _as_it_is(function):
+    return function
+
+
+def _job(forward, leaves, tensor, backward, wrap, summary=magnitude):
     output = forward()
     if not backward:
-        return repeated(forward, summary=summary)
+        return repeated(wrap(forward), summary=summary)
     seed = tensor(_uniform(tuple(output.shape), seed=9).astype(output.detach().numpy().dtype))
 
     def both():
         for leaf in leaves:
             leaf.grad = None
-        forward().backward(seed)
+        (output := forward()).backward(seed)
+        return output
 
-    return repeated(both, summary=lambda _: summary(*(leaf.grad for leaf in leaves)))
+    return repeated(wrap(both), summary=lambda _: summary(*(leaf.grad for leaf in leaves)))
 
 
-def _op(name, backward, is_peer, is_large):
+def _op(name, backward, is_peer, is_large, wrap=_as_it_is):
     (m, tensor), n = library(is_peer), 384 if is_large else 8
     a, b = _uniform((n, n), 1), _uniform((n, n), 2)
     if name.split(",")[0] in SIGNED.split():
@@ -143,10 +148,10 @@ def _op(name, backward, is_peer, is_large):
     if "entropy" in name or "loss" in name:
         t.b = tensor(b)  # a target
     function = OPS[name][is_peer] if isinstance(OPS[name], tuple) else OPS[name]
-    return _job(partial(function, m, t), [*leaves.values()], tensor, backward)
+    return _job(partial(function, m, t), [*leaves.values()], tensor, backward, wrap)
 
 
-def _layer(name, backward, is_peer, is_large):
+def _layer(name, backward, is_peer, is_large, wrap=_as_it_is):
     (m, tensor), (arguments, shape) = library(is_peer), LAYERS[name](32 if is_large else 4)
     layer = getattr(m.nn, name)(*arguments)
     layer = layer if is_peer else layer.astype(np.float32)
@@ -158,17 +163,17 @@ def _layer(name, backward, is_peer, is_large):
         x = tensor(_uniform(shape), requires_grad=True)
     # Dropout's masks differ between the libraries, so only the sizes can agree.
     summary = (lambda result: float(np.prod(result.shape))) if name == "Dropout" else magnitude
-    return _job(partial(layer, x), [x, *layer.parameters()], tensor, backward, summary)
+    return _job(partial(layer, x), [x, *layer.parameters()], tensor, backward, wrap, summary)
 
 
-def _optimizer(name, is_peer, is_large):
+def _optimizer(name, is_peer, is_large, wrap=_as_it_is):
     (m, tensor), n = library(is_peer), 512 if is_large else 16
     parameters = [tensor(_uniform(shape), requires_grad=True) for shape in [(n, n), (n,)] * 3]
     for parameter in parameters:
         parameter.grad = tensor(_uniform(tuple(parameter.shape), 1))
     options = OPTIMIZERS[name] | ({"fused": True} if is_peer and name != "RMSprop" else {})
     optimizer = getattr(m.optim, name.split()[0])(parameters, lr=0.01, **options)
-    return repeated(optimizer.step, summary=lambda _: magnitude(parameters[1]))
+    return repeated(wrap(optimizer.step), summary=lambda _: magnitude(parameters[1]))
 
 
 ENTRIES = {
