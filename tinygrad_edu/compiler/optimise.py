@@ -6,14 +6,14 @@ import numpy as np
 
 from . import program as primitives
 from .outer_products import with_factored_gradients
-from .program import Program, Value, base_of, constant, rewritten, without_repeats
+from .program import Program, Value, base_of, constant, without_repeats
 from .recurrences import with_joined_sums
 
 _POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
 
 
 def optimised(program: Program) -> Program:
-    program = without_repeats(rewritten(program, simplified))
+    program = without_repeats(program, simplified)
     return with_own_outputs(with_factored_gradients(with_joined_sums(program)))
 
 
@@ -42,21 +42,23 @@ def simplified(step: Value) -> Value:
         step.function = np.multiply
     elif function in (np.multiply, np.divide, np.power):
         for x, other in (args, args[::-1])[: 2 if function is np.multiply else 1]:
-            if is_like_step(x) and _number(other) == 1:
+            if is_like_step(x) and only_number(other) == 1:
                 return x  # type: ignore[no-any-return]
         is_float = step.dtype.kind == "f" and is_like_step(args[0])
-        if function is np.power and is_float and _number(args[1]) in _POWERS:
-            step.function, step.args = _POWERS[_number(args[1])], args[:1]
+        if function is np.power and is_float and only_number(args[1]) in _POWERS:
+            step.function, step.args = _POWERS[only_number(args[1])], args[:1]
     return step
 
 
 def _shrunk(operand: Any) -> Any:
     """One number in place of an array that is full of it, such as the gradient of a mean."""
-    is_uniform = type(operand) is Value and operand.shape and _number(operand)  # 0 has two signs
+    is_uniform = (
+        type(operand) is Value and operand.shape and only_number(operand)
+    )  # 0 has two signs
     return constant(operand.data.flat[0]) if is_uniform else operand
 
 
-def _number(operand: Any) -> Any:
+def only_number(operand: Any) -> Any:
     """The one number that a constant operand holds everywhere, or None."""
     if type(operand) is not Value:
         return operand

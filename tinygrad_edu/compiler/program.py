@@ -213,14 +213,16 @@ def rewritten(program: Program, rewrite: Callable[[Value], Value]) -> Program:
     )
 
 
-def without_repeats(program: Program) -> Program:
-    """Compute each thing once."""
+def without_repeats(program: Program, rewrite: Callable[[Value], Value] = lambda x: x) -> Program:
+    """As `rewritten`, and each thing is then computed only once."""
     first: dict[Any, Value] = {}
 
     def earliest(step: Value) -> Value:
-        return first.setdefault(fingerprint((step.function, step.args), id), step)
+        key = [x if type(x) is Value and x.data is None else fingerprint(x, id) for x in step.args]
+        function = fingerprint(step.function, id) if type(step.function) is Call else step.function
+        return first.setdefault((function, *key), step) if step.function else step
 
-    return rewritten(program, earliest)
+    return rewritten(program, lambda step: earliest(rewrite(step)))
 
 
 def base_of(value: Value) -> Value:
@@ -235,6 +237,8 @@ def fingerprint(data: Any, name_of: Callable[[Value], Any]) -> Any:
     kind = type(data)
     if kind is Value:
         return fingerprint(data.data, name_of) if data.data is not None else name_of(data)
+    if kind is int:  # by far the most common
+        return data
     if isinstance(data, tuple | list):
         return kind, *[fingerprint(item, name_of) for item in data]
     if kind is dict:

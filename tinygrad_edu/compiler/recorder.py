@@ -16,6 +16,7 @@ class Recorder:
         self.program = Program()
         self._thread: int | None = get_ident()
         self.operands: list[Array] | None = None  # of the op whose forward is running
+        self.run_instead: dict[str, Callable[..., Any]] = {}  # where only the shapes matter
         self.refused: TraceError | None = None
         self.before_guard: Callable[[Value], None] = lambda step: None
 

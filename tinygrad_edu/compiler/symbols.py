@@ -412,23 +412,23 @@ def call(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, A
     template = substituted((tuple(args), kwargs), Symbol | np.ndarray, marked)
     symbols = [array for array in arrays if type(array) is Symbol and array.recorder.open]
 
-    def run(prepare: Callable[[Array], Array]) -> Any:
+    def run(function: Callable[..., Any], prepare: Callable[[Array], Array]) -> Any:
         args, kwargs = substituted(
             template, Operand, lambda mark: prepare(concrete(arrays[mark[0]]))
         )
         return function(*args, **kwargs)
 
     if not symbols:
-        return run(lambda array: array)
+        return run(function, lambda array: array)
     recorder, values = symbols[0].recorder, tuple(map(value_for, arrays))
     try:
-        result = run(read_only)
+        result = run(recorder.run_instead.get(name, function), read_only)
     except Exception:
         try:
-            run(lambda array: array.copy())
+            run(function, lambda array: array.copy())
         except Exception:  # the refusal only counts if the function goes on
             recorder.refuse(
-                f"the function catches an error from {name}, which depends on the values",
+                f"the function catches an error from {name}, which may not come again",
                 "Test for the cause with an `if`, or catch the error outside the compiled function.",
             )
             raise

@@ -121,8 +121,13 @@ def _calls_worth_compiling(program: Program, backend: str) -> float:
     """A count, never a time, so that a seeded run rounds the same way on every day."""
     if backend != "auto":
         return 0 if backend == "native" else math.inf
-    # Rough costs in microseconds: a NumPy call, a pass over one element, and compiling.
+    # In microseconds: what a NumPy call and a pass over one element cost, and how much may be lost
+    # before compiling. That is about what compiling takes, and less for a large model, whose
+    # training is seldom short.
     work = [step for step in program.steps if step.function not in VIEWS]
-    saved_by_each_call = sum(0.5 + 0.0003 * sum(x.size for x in step.operands) for step in work)
-    compiling = 100_000 + 1000 * min(len(work), 200) + 50 * len(work)
-    return compiling / saved_by_each_call if work else math.inf
+    lost_by_each_call = sum(0.7 + 0.0003 * sum(x.size for x in step.operands) for step in work)
+    return (
+        (100_000 + 300 * min(len(work), 200) + 30 * len(work)) / lost_by_each_call
+        if work
+        else math.inf
+    )

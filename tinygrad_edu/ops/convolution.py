@@ -80,14 +80,14 @@ max_pool2d = register_op(
 
 @with_shortcut(quick.conv)
 def _conv(x: Array, weight: Array, bias: Array | None = None, *, window: Window) -> Array:
-    output = np.einsum("ijbcyx,fcij->byxf", window.over(window.pad(x)), weight, optimize=True)
+    output = np.einsum("ijbcyx,fcij->byxf", window.over(window.pad(x)), weight)
     return (output if bias is None else output + bias).transpose(0, 3, 1, 2)
 
 
 @with_shortcut(quick.conv_to_weight)
 def _conv_to_weight(x: Array, result: Array, window: Window) -> Array:
     seen = window.over(window.pad(x))
-    return np.einsum("ijbcyx,bfyx->ijcf", seen, result, optimize=True).transpose(3, 2, 0, 1)
+    return np.einsum("ijbcyx,bfyx->ijcf", seen, result).transpose(3, 2, 0, 1)
 
 
 @with_shortcut(quick.conv_to_input)
@@ -99,7 +99,7 @@ def _conv_to_input(result: Array, weight: Array, window: Window, shape: Shape) -
     if window.stride == (1, 1) and min(before + after) >= 0:  # a convolution itself, turned round
         turned = weight.transpose(1, 0, 2, 3)[:, :, ::-1, ::-1]
         return _conv(result, turned, window=window._replace(before=before, after=after))
-    patches = np.einsum("bfyx,fcij->byxijc", result, weight, optimize=True)
+    patches = np.einsum("bfyx,fcij->byxijc", result, weight)
     return _fold(patches.transpose(3, 4, 0, 5, 1, 2), window=window, shape=shape)
 
 

@@ -67,7 +67,9 @@ class Native:
                 after.append(store(grad, kept))
             elif slot.field != "row":
                 # An array is overwritten only if native code made it and nobody else has it.
-                new = f"aligned_copy({read(slot)})" if is_read else f"aligned({view.shape}, {dtype})"
+                new = (
+                    f"aligned_copy({read(slot)})" if is_read else f"aligned({view.shape}, {dtype})"
+                )
                 is_ours = f"type({array}) is ndarray and type({array}.base) is Block"
                 if not is_read:  # so nothing has checked what it is like
                     is_ours += f" and {array}.dtype is {dtype} and {array}.shape == {view.shape}"

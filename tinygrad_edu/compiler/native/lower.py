@@ -16,7 +16,7 @@ from ... import randomness
 from ...ops.indexing import is_basic, scatter_add, setitem
 from ...ops.windows import add_into_view
 from .. import program as primitives
-from ..optimise import with_own_outputs
+from ..optimise import only_number, with_own_outputs
 from ..program import Call, Program, Value, constant, in_range, rewritten, viewed, without_repeats
 from ..recorder import Recorder
 from ..symbols import Symbol, changed_by, value_for
@@ -79,6 +79,8 @@ def _lowered(step: Value) -> Value:
 def _traced(definition: Callable[..., Any], step: Value) -> Value:
     """Record the plain NumPy code that an op's shortcut stands for."""
     recorder = Recorder()
+    recorder.run_instead["einsum"] = _zeros_like_einsum
+    recorder.run_instead["add_into_view"] = lambda x, view, shape: np.zeros(shape, x.dtype)
     arrays = [np.zeros(x.shape, x.dtype) if x.data is None else x.data for x in step.args]
     symbols = [Symbol(recorder, *pair) for pair in zip(step.args, arrays, strict=True)]
     args, kwargs = step.function.arguments(symbols)
@@ -87,6 +89,12 @@ def _traced(definition: Callable[..., Any], step: Value) -> Value:
     for inner in recorder.program.steps:
         new[inner] = _lowered(inner.with_operands(new))
     return _cast(new.get(result, result), step.dtype)
+
+
+def _zeros_like_einsum(subscripts: str, *operands: Any) -> Any:
+    *given, wanted = subscripts.replace("->", ",").split(",")
+    sizes = dict(zip("".join(given), (n for x in operands for n in x.shape), strict=True))
+    return np.zeros([sizes[label] for label in wanted], np.result_type(*operands))
 
 
 # Sums of products
@@ -146,6 +154,27 @@ def _einsum(step: Value, subscripts: Any, *operands: Any, **options: Any) -> Val
 def _with_batch(labels: list[str], x: Value) -> list[Any]:
     """Leading axes are labelled by numbers that count from the end, as broadcasting does."""
     return [*range(len(labels) - len(x.shape), 0), *labels]
+
+
+def _power(step: Value, x: Any, y: Any, **options: Any) -> Value | None:
+    """A small whole power is a few multiplications, and so is `x ** -1.5`, of `x ** -0.5`."""
+    exponent = None if type(step.function) is Call else only_number(y)
+    if (
+        type(x) is not Value
+        or (x.shape, x.dtype) != (step.shape, step.dtype)
+        or x.dtype.kind != "f"
+    ):
+        return None
+    if exponent in (-0.5, -1.5, -2.5):
+        x, exponent = step.with_args(x, -0.5), -2 * exponent
+    elif exponent in range(-4, 0):
+        x, exponent = Value(np.reciprocal, (x,), x.shape, x.dtype), -exponent
+    if exponent not in range(1, 5):
+        return None
+    product = x
+    for _ in range(int(exponent) - 1):
+        product = Value(np.multiply, (product, x), x.shape, x.dtype)
+    return product
 
 
 # Indexing
@@ -272,6 +301,7 @@ def _cast(x: Value, dtype: Any) -> Value:
 
 
 _RULES: dict[Any, Callable[..., Value | None]] = {
+    np.power: _power,
     np.matmul: _matmul,
     np.vecdot: _vecdot,
     np.vdot: _vdot,

@@ -266,6 +266,7 @@ def _cost(loop: Loop, axis: int, lanes: int, uses: Counter[Any]) -> float:
         _extent(x) / max(1, uses[x[:2]]) if x in factors else size / terms if x in outer else size
         for x in scattered
     ]
+    visits += [size / 2 for s in loop.body if s.target in scattered and not s.reduces]  # stores
     return cost + 3 * sum(visits) / size
 
 

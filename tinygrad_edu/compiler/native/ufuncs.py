@@ -41,6 +41,11 @@ def _rsqrt(x: Vector) -> Vector:
     return x.choose("==", -math.inf, 0, x.like(1) / (x + 0).intrinsic("sqrt"))
 
 
+def _logaddexp(a: Vector, b: Vector) -> Vector:
+    distance = a.choose("==", b, 0, _absolute(a - b))  # two infinities have no difference
+    return _extreme(">", a, b) + elementary.log1p(elementary.exp(-distance))
+
+
 def _intrinsic(name: str, *operands: Vector) -> Vector:
     return operands[0].intrinsic(name, *operands[1:])
 
@@ -80,6 +85,7 @@ UFUNCS = {
     "reciprocal": Ufunc(lambda x: x.like(1) / x, "f", 6),
     "sqrt": Ufunc(partial(_intrinsic, "sqrt"), "f", 8),
     "rsqrt": Ufunc(_rsqrt, "f", 16),
+    "logaddexp": Ufunc(_logaddexp, "f", 60),
     "absolute": Ufunc(_absolute, "fiu"),
     "sign": Ufunc(_sign, "fi", 6),
     "maximum": Ufunc(partial(_extreme, ">"), "fiub", 2),
