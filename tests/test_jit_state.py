@@ -57,14 +57,28 @@ CHANGES = {
     "add_module": (MODEL, "m.add_module('last', nn.Sigmoid())"),
     "layer removed": (MODEL + "m.append(nn.Sigmoid())", "delattr(m, '2')"),
     "layers reordered": (MODEL + "m.append(nn.Sigmoid())", "vars(m)['1'] = vars(m).pop('1')"),
+    "ModuleList": (
+        "m = nn.ModuleList([nn.ReLU()])\nf = lambda x: m[-1](x)",
+        "m.append(nn.Tanh())",
+    ),
+    "ModuleDict": ("m = nn.ModuleDict(a=nn.ReLU())\nf = lambda x: m.a(x)", "m['a'] = nn.Tanh()"),
+    "hook": (MODEL, "m[1].register_forward_hook(lambda layer, x, y: y + 1)"),
+    "equal bias": (
+        "m = nn.Linear(2, 1)\nm.bias.assign([0.0])\nf = lambda x: m(x) * (m.bias is first)\n"
+        "first = m.bias",
+        "m.bias = nn.Parameter([0.0])",
+    ),
+    "number on a layer": (MODEL + "m[1].k = 1\nf = lambda x: x * (m[1].k is True)", "m[1].k = True"),
+    "dtype of a tensor": (MODEL + "f = lambda x: x.astype(m[0].bias.dtype)", "m.astype('f4')"),
+    "optimizer's state": (
+        MODEL + "o, w = optim.Adam(m.parameters()), m[0].bias\n"
+        "f = lambda x: x * o.state[w].get('k', 1)",
+        "o.state[w]['k'] = 2",
+    ),
     "forward of a layer": (MODEL, "m[1].forward = tg.sigmoid"),
     "new parameter": (
         MODEL + "f = lambda x: x * len(m.parameters())",
         "m[1].extra = nn.Parameter(1.0)",
-    ),
-    "equal tensor": (
-        "ts = [Tensor(1.0)]\nf = lambda x: x * ts[0]",
-        "old = ts[0]; ts[0] = Tensor(1.0); old += 1; f = lambda x: x * 1",
     ),
     "hasattr": (MODEL + "f = lambda x: x * hasattr(m[0], 'mask')", "m[0].mask = None"),
     "attribute renamed": (
@@ -190,7 +204,7 @@ def test_a_change_is_followed(case, config, monkeypatch):
         collections.ChainMap(scope, globals(), {"config": config, "patch": monkeypatch}),
     )
     after = outcome(scope["f"])
-    assert after != before or case == "equal tensor"
+    assert after != before
     assert [outcome(compiled) for _ in range(4)] == [after] * 4
     assert replays(compiled) >= 4
 

@@ -251,6 +251,7 @@ class Reach:
             self.add(kind, path)
         if issubclass(kind, Module):
             self._allowed += _ALLOWANCE
+        _attributes_of(thing)  # Python makes that dict on demand, which must not look like a change
         base = next(k for k in kind.__mro__ if _is_written_in_c(k))
         if base is object and kind in self._picky:
             self._unopened[id(thing)] = thing, path

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..core import thread
 from ..core.operands import user_frame
+from ..optim.state import State
 from .errors import JitWarning, TraceError
 from .float_errors import RAISES, raises_float_errors
 from .tracing import Trace
@@ -24,7 +25,7 @@ class Recordings:
         self.variants: list[Variant] = []  # the last one used comes first
         self.unconfirmed: list[Variant] = []
         self.replays = self.recorded = self.plain_calls = 0
-        self._picky: set[type] = set()
+        self._picky: set[type] = {State}  # which is large, and of which a step uses little
         self._is_refused = False
         self._has_warned = not must_compile
         self._cause = ""  # of the last recording that came to nothing

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from gc import get_referents
@@ -17,7 +17,7 @@ from ..core import Observer, Variable
 from ..core.mode import Mode
 from ..optim import Optimizer
 from ..optim.groups import ParamGroup
-from .libraries import is_defined_by_library
+from .libraries import is_defined_by_library, is_library_class
 from .source import Namespace, block, function_source
 
 PLAIN = frozenset({int, float, complex, bool, str, bytes, type(None)})
@@ -128,7 +128,7 @@ class _Instance(_Container):
 
 class _List(_Place):
     def read(self) -> Any:
-        return tuple(self.source)
+        return tuple(list.__iter__(self.source))
 
     def write(self, test: _Test) -> None:
         test.has_items(self.source, dict(enumerate(self.held)), [*self.held], self.path.is_settings)
@@ -148,7 +148,7 @@ class _Dict(_Place):
         return [*map(self.path_of, keys)] or ([] if same((*old,), (*new,)) else [self.path])
 
     def write(self, test: _Test) -> None:
-        if type(self.source) not in (dict, OrderedDict, defaultdict):  # its `==` may be anything
+        if not _compares_as(dict, self.source) and type(self.source) is not OrderedDict:
             test.conditions.append(f"not {test.name(self.changes)}()")
             return
         keys, it = tuple(self.held), test.name(self.source)
@@ -193,7 +193,7 @@ class Snapshot:
         return self._add(_Field(path, (thing, name))).held[0]
 
     def add_container(self, container: Any, path: Path) -> Any:
-        return self._add((_List if type(container) is list else _Container)(path, container)).held
+        return self._add((_List if _compares_as(list, container) else _Container)(path, container)).held
 
     def add_dict(
         self, items: Any, path: Path, path_of: Callable[[Any], Path], has_order: bool = True
@@ -267,7 +267,7 @@ class _Test:
         self._copies.append(copied)
         unsure = {key: item for key, item in items.items() if not _equals_only_itself(item)}
         if len(unsure) > _LONGEST_SPELLED_OUT:
-            self.are_still(it if type(container) is list else f"{it}.values()", (*items.values(),))
+            self.are_still(it if isinstance(container, list) else f"{it}.values()", (*items.values(),))
         elif not is_settings:
             for key, item in unsure.items():
                 self.is_still(f"{it}[{repr(key) if type(key) is int else self.name(key)}]", item)
@@ -291,6 +291,10 @@ class _NoComparing(Observer):
 
     def read(self, tensor: Variable[Any]) -> None:
         raise LookupError
+
+
+def _compares_as(base: type, thing: Any) -> bool:
+    return type(thing).__eq__ is base.__eq__ and is_library_class(type(thing))
 
 
 def _equals_only_itself(thing: Any) -> bool:
