@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import gc
+import inspect
 import itertools
 import os
 import pickle
@@ -816,3 +817,49 @@ def test_ctrl_c_stops_a_long_repeat_between_steps(jit, ctrl_c):
         count.repeat(10**13)
     assert set(a.tolist()) == {b.item()}
     assert b.item() > 3
+
+
+def interrupted(function, moment):
+    """Ctrl-C, as this library begins its n-th function. Returns whether it came."""
+    count = itertools.count()
+
+    def interrupt(frame, event, argument):
+        is_ours = frame.f_globals.get("__name__", "").startswith("tinygrad_edu")
+        may_be_closing = frame.f_code.co_flags & inspect.CO_GENERATOR  # where no signal arrives
+        if is_ours and not may_be_closing and next(count) == moment:
+            raise KeyboardInterrupt
+
+    before = sys.gettrace()
+    sys.settrace(interrupt)
+    try:
+        function()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(before)
+    assert next(count) <= moment  # or it was swallowed
+    return False
+
+
+@pytest.mark.parametrize("warm_calls", [0, 1, 2, 4])
+def test_ctrl_c_at_any_moment_leaves_whole_steps(jit, warm_calls):
+    plain = Training(lambda step: step, [nn.Dropout], optim.Adam)
+    x, y = plain.batch()
+    states = [plain.model.state_dict()]
+    for _ in range(8):
+        plain.step(x, y)
+        states.append(plain.model.state_dict())
+    untouched = print, time.time, type(np), gc.isenabled()
+
+    moment = 0
+    while True:
+        t = Training(jit, [nn.Dropout], optim.Adam)
+        for _ in range(warm_calls):
+            t.step(x, y)
+        if not interrupted(lambda t=t: t.step.repeat(2, x, y), moment):
+            break
+        assert (print, time.time, type(np), gc.isenabled()) == untouched
+        t.step(x, y)
+        steps = int(t.optimizer.state_dict()["state"][0]["step"])
+        assert_close(dict(t.model.state_dict()), dict(states[steps]))
+        moment += 1 + moment // 3

@@ -12,7 +12,7 @@ from ..writes.updates import gradient_of, replace_value
 from .outer_products import OuterProduct
 from .program import Slot
 from .results import Held, Result, result_tensor
-from .source import Namespace, tuple_source
+from .source import Namespace, block, tuple_source
 from .tracing import Trace
 
 MISS = object()  # what a replay returns when it has to give up. It has then changed nothing.
@@ -60,9 +60,18 @@ class Interface:
         self.arguments, self.flags = list(trace.arguments.places), trace.flags
         self.form = trace.form
 
+    def committed(self, stores: Sequence[str]) -> list[str]:
+        """The statements that change the tensors, so written that Ctrl-C waits for the last one."""
+        if not (stores or self.flags):
+            return []
+        attempt = block("try", [*stores, *self.flags, "break"])
+        attempt += block("except KeyboardInterrupt", ["ctrl_c = True"])
+        raised = "if ctrl_c: raise KeyboardInterrupt"
+        return ["ctrl_c = False", *block("while True", attempt), raised]
+
     def ending(self, results: Sequence[str]) -> list[str]:
-        """The last lines of a call, given an expression for each array that it returns."""
-        return [*self.flags, f"return {self.returned(results)}"]
+        """The last line of a call, given an expression for each array that it returns."""
+        return [f"return {self.returned(results)}"]
 
     def returned(self, results: Sequence[str]) -> str:
         def built(leaf: Any) -> str:

@@ -56,7 +56,8 @@ class Replay:
             f"{writer.name(value)} = {read(slot)}" for slot, value in self.program.inputs.items()
         ]
         body += writer.lines(self.program.steps, "return MISS")
-        body += _stores({slot: writer.name(value) for slot, value in self.program.writes.items()})
+        stores = _stores({slot: writer.name(value) for slot, value in self.program.writes.items()})
+        body += self.interface.committed(stores)
         body += self.interface.ending([*map(writer.name, self.program.results)])
         return function_source("replay", self.interface.arguments, body)
 
@@ -109,7 +110,7 @@ class Replay:
         lines = [*reads, "done = 0"]
         lines += block("try", [*before, *block("for i in range(count)", body)])
         lines += block("except Exception", [])
-        lines += block("finally", block("if done", _stores(state)))
+        lines += block("finally", block("if done", self.interface.committed(_stores(state))))
         return function_source(
             "loop", ["count", "stacks", *self.interface.arguments], [*lines, "return done"]
         )

@@ -87,6 +87,7 @@ class Native:
         arrays = tuple_source(f"_{buffer.name}" for buffer in self._buffers)
         run = f"{self.names.name(self._table.run, 'native')}({arrays}, 0, {turns})"
         body = [*before, *results, f"{progress}[0] = 0", *block("try", [run])]
+        after = self.interface.committed(after)
         body += block("finally", block(f"if done := {progress}[0]", after))
         return self.names.define(function_source("run", parameters, body + ending))
 
