@@ -26,7 +26,7 @@ _SUBMODULES = ("nn", "optim", "data", "models", "estimators", "viz", "checks")
 _HOMES = {
     **dict.fromkeys(("save", "load"), "checkpoint"),
     **dict.fromkeys(("jit", "JitWarning", "TraceError"), "compiler"),
-    **dict.fromkeys(("gradcheck", "GradientError", "diagnose"), "checks"),
+    **dict.fromkeys(("gradcheck", "check_backward", "GradientError", "diagnose"), "checks"),
     **dict.fromkeys(("detect_anomaly", "AnomalyError"), "checks"),
     **dict.fromkeys(("draw", "explain", "plot_activations", "plot_decision_boundary"), "viz"),
     **dict.fromkeys(("plot_losses", "plot_gradients"), "viz"),

@@ -3,7 +3,16 @@
 from .anomalies import AnomalyError, detect_anomaly
 from .diagnosis import diagnose
 from .findings import Finding
+from .grading import check_backward
 from .gradients import gradcheck
 from .reports import GradientError
 
-__all__ = ["AnomalyError", "Finding", "GradientError", "detect_anomaly", "diagnose", "gradcheck"]
+__all__ = [
+    "AnomalyError",
+    "Finding",
+    "GradientError",
+    "check_backward",
+    "detect_anomaly",
+    "diagnose",
+    "gradcheck",
+]

@@ -9,7 +9,7 @@ import numpy as np
 from ..core import Array, value_of
 from ..tensors import Tensor
 from ..trees import leaves, leaves_like, rebuilt
-from .reports import GradientError
+from .reports import with_shape_of
 from .sandbox import widened
 
 
@@ -97,15 +97,8 @@ class Arguments:
                 f"gradient= gave {len(parts)} array(s), but expected one for each of: "
                 f"{'; '.join(self.names.values())}. Keep data out of the inputs with a lambda"
             )
-        arrays = [np.array(value_of(part)) for part in parts]
-        for array, (variable, name) in zip(arrays, self.names.items(), strict=True):
-            if array.shape != variable.shape:
-                raise GradientError(
-                    f"the hand-written gradient for {name} has shape {array.shape}, but expected "
-                    f"{variable.shape}: is a transpose or a sum missing?",
-                    input=name,
-                )
-        return arrays
+        named = zip(parts, self.names.items(), strict=True)
+        return [with_shape_of(variable, part, name) for part, (variable, name) in named]
 
 
 def _named(wrt: Any) -> dict[Tensor, str]:

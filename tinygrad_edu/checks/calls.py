@@ -10,27 +10,28 @@ from ..tensors import Tensor, backpropagate
 from ..trees import leaves
 from ..writes.borrowing import leaf_like
 from .comparison import Claim
-from .sandbox import Sandbox, widened
+from .nonfinite import born_forward
+from .reports import GradientError
+from .sandbox import Sandbox
 from .slopes import EPSILON
 
 
 class Call:
-    """A function without arguments, run with given values in the tensors that it reads."""
+    """A function without arguments, run with given values in the tensors that it reads.
+
+    `by_hand` takes a gradient for each output and returns one for each tensor, in place of backward.
+    """
 
     def __init__(
         self,
         sandbox: Sandbox,
         function: Callable[[], Any],
         values: dict[Tensor, Array],
-        by_hand: Callable[[], list[Array]] | None = None,
+        by_hand: Callable[[list[Array]], list[Array]] | None = None,
     ) -> None:
         self.sandbox, self.function, self.values, self.by_hand = sandbox, function, values, by_hand
         self.variables = self._leaves({})  # the nodes that `outputs` were computed from
         self.outputs = self._outputs(self.variables)
-        self.hand_gradients = None
-        if by_hand is not None:
-            sandbox.rewind(self.variables)
-            self.hand_gradients = dict(zip(values, by_hand(), strict=True))
 
     def run(self, changes: dict[Tensor, Array]) -> list[Node]:
         return self._outputs(self._leaves(changes))
@@ -76,8 +77,8 @@ class Partial(Claim):
         self.point = call.values[variable].ravel()
         self._shapes = [output.value.shape for output in call.outputs]
         self._values = [output.value for output in call.outputs]
-        self.output = self._joined(self._values)
-        if call.hand_gradients and call.hand_gradients[variable].dtype == np.float32:
+        self.output = _joined(self._values)
+        if call.by_hand and self._by_hand(call.by_hand, np.ones(self.output.shape)).dtype == "f4":
             self.precision = float(np.finfo(np.float32).eps)
         if is_one_op and self._shapes == [self.shape]:
             # Rolling the input rolls the output if the op treats all elements alike, and singly.
@@ -91,18 +92,18 @@ class Partial(Claim):
         outputs = self.call.attempt(self.shaped(point))
         if [output.value.shape for output in outputs] != self._shapes:
             return np.full(self.output.shape, np.nan)
-        return self._joined([output.value for output in outputs])
+        return _joined([output.value for output in outputs])
 
     def gradient(self, weights: Array) -> Array:
-        if self.call.hand_gradients is not None:
-            return weights[0] * widened(self.call.hand_gradients[self.variable]).ravel()
+        if self.call.by_hand:
+            return self._by_hand(self.call.by_hand, weights).astype(float).ravel()
         total = np.zeros(self.point.shape)
         for gradients in self._sweeps(weights):
             total += np.ravel(gradients.get(self.source, 0.0))
         return total
 
     def noise(self, weights: Array) -> float:
-        if self.call.hand_gradients is not None:
+        if self.call.by_hand:
             return 0.0
         effects = (
             np.nan_to_num(np.abs(grad * node.value), posinf=0).max(initial=0)
@@ -118,15 +119,42 @@ class Partial(Claim):
         which = int(np.searchsorted(starts, row, side="right")) - 1
         return which, row - int(starts[which])
 
-    def _sweeps(self, weights: Array) -> list[dict[Any, Array]]:
-        sweeps, start = [], 0
-        for output, value in zip(self.call.outputs, self._values, strict=True):
-            seed = weights[start : start + value.size].reshape(value.shape)[()]
-            start += value.size
-            if output.requires_grad:
-                sweeps.append(backpropagate(output, seed, sources=[self.source]))
-        return sweeps
+    def _seeds(self, weights: Array) -> list[Array]:
+        parts = np.split(weights, np.cumsum([value.size for value in self._values], dtype=int))[:-1]
+        return [part.reshape(shape)[()] for part, shape in zip(parts, self._shapes, strict=True)]
 
-    def _joined(self, values: Sequence[Array]) -> Array:
-        joined = np.concatenate([[], *(value.ravel() for value in values)])
-        return joined if self.call.by_hand is None else joined.sum(keepdims=True)
+    def _sweeps(self, weights: Array) -> list[dict[Node, Array]]:
+        pairs = zip(self.call.outputs, self._seeds(weights), strict=True)
+        return [
+            backpropagate(y, seed, sources=[self.source]) for y, seed in pairs if y.requires_grad
+        ]
+
+    def _by_hand(self, by_hand: Callable[[list[Array]], list[Array]], weights: Array) -> Array:
+        self.call.sandbox.rewind(self.call.variables)
+        return dict(zip(self.call.values, by_hand(self._seeds(weights)), strict=True))[
+            self.variable
+        ]
+
+
+def _joined(values: Sequence[Array]) -> Array:
+    return np.concatenate([np.zeros(0), *(value.ravel() for value in values)])
+
+
+def require_checkable(call: Call) -> None:
+    first, second = ([y.value for y in ys] for ys in (call.outputs, call.run({})))
+    for output, value in zip(call.outputs, first, strict=True):
+        if np.isnan(value).any() or (value.size and np.isinf(value).all()):
+            causes = born_forward(output) if output.op else []
+            cause = f" ({causes[0].message})" if causes else ""
+            raise GradientError(
+                f"the function is not finite at these inputs{cause}: check it at another point",
+                causes[0].op if causes else None,
+            )
+    if not any(value.size for value in first):
+        raise ValueError("the function returned no values, so there is nothing to check")
+    runs = [second, *([y.value for y in call.run({})] for _ in range(2))]
+    if not all(len(run) == len(first) and all(map(np.array_equal, first, run)) for run in runs):
+        raise GradientError(
+            "the function is random, or keeps state: two calls on the same inputs gave different "
+            "results. Draw the random numbers outside it, or seed the generator inside it"
+        )

@@ -20,8 +20,14 @@ _SINGLY_IN_AN_OP, _SINGLY_OVERALL = 16, 32
 
 
 class Checker:
-    def __init__(self, report: Report, names: dict[Tensor, str], can_move: bool = True) -> None:
-        self.report, self.names, self.can_move = report, names, can_move
+    def __init__(
+        self,
+        report: Report,
+        names: dict[Tensor, str],
+        can_move: bool = True,
+        incoming: str = "grad",
+    ) -> None:
+        self.report, self.names, self.can_move, self.incoming = report, names, can_move, incoming
 
     def check_graph(self, call: Call, order: int) -> None:
         for level in range(1, order + 1):
@@ -93,7 +99,7 @@ class Checker:
             if not found:
                 continue
             if call.by_hand:
-                op, hint = None, hint_for(claim, found)
+                op, hint = None, hint_for(claim, found, self.incoming)
             else:
                 op, hint = _culprit(call, found) or (None, self._why_with_right_rules(cut))
             raise _error(f"{subject} for {name}", claim, found, op, name, hint)
@@ -125,9 +131,19 @@ class Checker:
             if self.can_move and claim.call.attempt(nearby):
                 claim = Partial(claim.call.moved(nearby), claim.variable, claim.is_one_op)
                 found = Comparison(claim, tolerance).mismatches(singly)
+            elif claim.call.by_hand:
+                raise _unseen(name, "the function has a kink here")
         elif whole and claim.point.size and not comparison.measured:
+            if claim.call.by_hand:
+                raise _unseen(name, "the function is undefined right beside this point")
             self.report.notes.append(f"not measured: the function is undefined right beside {name}")
         return claim, found
+
+
+def _unseen(name: str, reason: str) -> GradientError:
+    """A hand-written gradient has no rules that were checked one by one, so nothing vouches for it."""
+    message = f"the gradient for {name} cannot be checked: {reason}"
+    return GradientError(message, input=name, hint="check it at another point")
 
 
 def _culprit(call: Call, found: list[Mismatch]) -> tuple[str, str] | None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core import Array
+from ..core import Array, Shape
 from .reading import norm
 from .slopes import EPSILON, TINY, Slopes, measure
 
@@ -23,6 +23,7 @@ class Claim(ABC):
     """A function from one flat array to another, and what its gradient is said to be."""
 
     point: Array
+    shape: Shape  # of the input, before it was flattened
     output: Array  # the function's value at `point`
     precision = EPSILON  # of the claimed gradient
     is_one_op = False

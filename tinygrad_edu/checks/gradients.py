@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from .. import randomness
-from ..core import value_of
+from ..core import Array, value_of
 from ..nn.paths import modules_in
 from ..tensors import Tensor
+from ..trees import leaves
 from .arguments import Arguments
-from .calls import Call
+from .calls import Call, require_checkable
 from .checker import Checker
-from .nonfinite import born_forward
 from .reading import history, sources_of
 from .reports import GradientError, Report
 from .sandbox import Sandbox
@@ -51,13 +51,12 @@ def gradcheck(
     arguments = Arguments(_unpacked(f, inputs), wrt, keep_arrays=gradient is not None)
     with Sandbox().entered() as sandbox:
         values = {variable: value_of(variable) for variable in arguments.names}
-        by_hand = None if gradient is None else lambda: arguments.gradients_from(gradient)
-        call = Call(sandbox, lambda: f(*arguments.current()), values, by_hand)
-        _require_checkable(call)
+        call = Call(sandbox, lambda: f(*arguments.current()), values)
+        require_checkable(call)
         report = Report(order, sum(value.size for value in values.values()), notes=arguments.notes)
         names = arguments.names | _parameter_paths(call)
         checker = Checker(report, names, can_move=gradient is None or callable(gradient))
-        if by_hand is None:
+        if gradient is None:
             checker.check_graph(call, order)
             for slot in arguments.integers:
                 as_floats, variable = arguments.with_floats_at(slot)
@@ -65,7 +64,13 @@ def gradcheck(
             if wrt is not None:
                 report.notes += _unused(call, names)
         else:
-            checker.check_whole(call, "the hand-written gradient")
+
+            def by_hand(seeds: list[Array]) -> list[Array]:
+                return [float(seeds[0]) * part for part in arguments.gradients_from(gradient)]
+
+            summed = Call(sandbox, lambda: _summed(call.function()), values, by_hand)
+            checker.check_whole(summed, "the hand-written gradient")
+            _require_visible(summed, call, names)
         if randomness.key in sandbox.loans:
             report.notes.append("the function is random: checked with one draw held fixed")
     return report
@@ -81,24 +86,27 @@ def _unpacked(f: Callable[..., Any], inputs: tuple[Any, ...]) -> tuple[Any, ...]
     return inputs
 
 
-def _require_checkable(call: Call) -> None:
-    first, second = ([y.value for y in ys] for ys in (call.outputs, call.run({})))
-    for output, value in zip(call.outputs, first, strict=True):
-        if np.isnan(value).any() or (value.size and np.isinf(value).all()):
-            causes = born_forward(output) if output.op else []
-            cause = f" ({causes[0].message})" if causes else ""
+def _summed(result: Any) -> Any:
+    return sum(np.sum(value_of(part)) for part in leaves(result))
+
+
+def _require_visible(call: Call, whole: Call, names: dict[Tensor, str]) -> None:
+    """Refuse a variable that the sum of the outputs ignores: any slip in it would go unseen."""
+    random = np.random.default_rng(0)
+    rounding = 1e-13 * sum(np.abs(output.value).sum() for output in whole.outputs)
+    for variable, value in call.values.items():
+        sizes = (1e-3 * value, 0.3 * value, 0.3)
+        moves = [value + size * random.uniform(-1, 1, value.shape) for size in sizes]
+        sums = [output.value for moved in moves for output in call.attempt({variable: moved})]
+        changes = np.abs(np.array(sums) - call.outputs[0].value)
+        if value.size and not (changes > rounding).any():
             raise GradientError(
-                f"the function is not finite at these inputs{cause}: check it at another point",
-                causes[0].op if causes else None,
+                f"gradcheck cannot see the gradient for {names[variable]}: gradient= is that of "
+                "the summed output, and the sum does not change with this input",
+                input=names[variable],
+                hint="use tg.check_backward, which weights the outputs at random, or check a "
+                "function such as (f(x) * weights).sum()",
             )
-    if not any(value.size for value in first):
-        raise ValueError("the function returned no values, so there is nothing to check")
-    runs = [second, *([y.value for y in call.run({})] for _ in range(2))]
-    if not all(len(run) == len(first) and all(map(np.array_equal, first, run)) for run in runs):
-        raise GradientError(
-            "the function is random, or keeps state: two calls on the same inputs gave different "
-            "results. Draw the random numbers outside it, or seed the generator inside it"
-        )
 
 
 def _unused(call: Call, names: dict[Tensor, str]) -> list[str]:

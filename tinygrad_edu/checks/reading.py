@@ -54,6 +54,11 @@ def located(node: Node) -> str:
     return f"{label} in {f'layer {path} ({kind})' if path else kind}"
 
 
+def broadcasts(small: Shape, large: Shape) -> bool:
+    pairs = zip(small[::-1], large[::-1], strict=False)
+    return len(small) <= len(large) and all(a in (1, b) for a, b in pairs)
+
+
 def index_of(flat: Any, shape: Shape) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(flat, shape)))
 

@@ -1,10 +1,14 @@
-"""What `gradcheck` returns or raises."""
+"""What `gradcheck` and `check_backward` return or raise."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..core import Array, Data, value_of
+from ..tensors import Tensor
 from .comparison import Claim, Mismatch
+from .reading import broadcasts
 
 
 class GradientError(AssertionError):
@@ -39,10 +43,13 @@ class Report:
     ops: list[str] = field(default_factory=list)  # whose rules were checked
     kinks: list[str] = field(default_factory=list)  # the ops, or variables, that sit on one
     notes: list[str] = field(default_factory=list)
+    tool: str = "gradcheck"
+    inputs: list[str] = field(default_factory=list)  # the names of those that were checked
 
     def __repr__(self) -> str:
         covered = f"{self.elements:,} element{'s' * (self.elements != 1)}"
-        lines = [f"gradcheck passed: {covered}, up to order {self.order}"]
+        covered += f" of {', '.join(self.inputs)}" if self.inputs else f", up to order {self.order}"
+        lines = [f"{self.tool} passed: {covered}"]
         if self.ops:
             lines.append(f"rules checked: {', '.join(self.ops)}")
         if self.kinks:
@@ -50,15 +57,47 @@ class Report:
         return "\n  ".join(lines + self.notes)
 
 
-def hint_for(claim: Claim, mismatches: list[Mismatch]) -> str | None:
-    """The likely slip, where the numbers make it plain."""
+def with_shape_of(variable: Tensor, gradient: Data | None, name: str) -> Array:
+    """A hand-written gradient as an array. Broadcasting must not make up for a wrong shape."""
+    if gradient is None:
+        raise GradientError(
+            f"the hand-written gradient for {name} is None, but expected shape {variable.shape}",
+            input=name,
+            hint="to leave out data such as float targets, fix them in a lambda around forward",
+        )
+    array, shape = np.array(value_of(gradient)), tuple(variable.shape)
+    if array.shape == shape:
+        return array
+    if array.shape == shape[::-1]:
+        hint = "it is transposed"
+    elif array.size == math.prod(shape):
+        hint = f"reshape it to {shape}, or check the keepdims of a sum"
+    elif array.size > math.prod(shape) and broadcasts(shape, array.shape):
+        hint = f"{name} was broadcast in the forward pass, so sum its gradient over the copies"
+    else:
+        hint = "are the gradients in the order of the inputs, and is each sum over the right axis?"
+    raise GradientError(
+        f"the hand-written gradient for {name} has shape {array.shape}, but expected {shape}",
+        input=name,
+        hint=hint,
+    )
+
+
+def hint_for(claim: Claim, mismatches: list[Mismatch], incoming: str = "grad") -> str | None:
+    """The likely slip, where the numbers make it plain. `incoming` names the output's gradient."""
     analytic, numeric = np.array([(found.analytic, found.numeric) for found in mismatches]).T
     if not np.isfinite(analytic[0]):
         return "the function is finite here, so look for 0 / 0 or an overflow in the derivative"
     weights = np.linspace(0.5, 1, claim.output.size)
     scaled = claim.gradient(-2 * weights), -2 * claim.gradient(weights)
     if not np.allclose(*scaled, rtol=1e-6, atol=0, equal_nan=True):
-        return "the result is not in proportion to the incoming gradient: multiply by `grad` once"
+        return f"the result is not in proportion to the incoming gradient: multiply by `{incoming}` once"
+    if len(claim.shape) == 2 and claim.shape[0] == claim.shape[1] and numeric.any():
+        rows = (np.arange(claim.output.size) == found.output_element for found in mismatches)
+        flipped = (claim.gradient(1.0 * row).reshape(claim.shape).T for row in rows)
+        entries = [matrix.flat[m.element] for matrix, m in zip(flipped, mismatches, strict=True)]
+        if np.allclose(entries, numeric, rtol=1e-4):
+            return "it is transposed"
     if not analytic.any():
         return "the gradient is zero where the function has a slope: is a term missing?"
     if not numeric.any():
