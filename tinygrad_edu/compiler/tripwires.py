@@ -23,8 +23,9 @@ ENTROPY = ["os:urandom", "random:_urandom", "random:seed", "numpy.random:seed"]
 INPUT_AND_OUTPUT = [
     "builtins:print", "builtins:input", "builtins:open", "io:open", "os:open", "os:stat",
     "os:listdir", "os:scandir", "os:pipe", "logging:Logger.isEnabledFor", "threading:Thread.start",
-    "socket:socket.__init__", "importlib:import_module", "inspect:currentframe",
+    "socket:socket.__init__",
 ]  # fmt: skip
+REFLECTION = ["importlib:import_module", "inspect:currentframe"]  # these lead to any object
 
 
 class Tripwires:

@@ -15,7 +15,7 @@ from .float_errors import RAISES, raises_float_errors
 from .libraries import is_immutable, is_library_scope
 from .reach import TOO_LARGE, Reach, state_of
 from .snapshot import Path
-from .tripwires import CLOCKS, ENTROPY, INPUT_AND_OUTPUT, Tripwires
+from .tripwires import CLOCKS, ENTROPY, INPUT_AND_OUTPUT, REFLECTION, Tripwires
 
 
 class Watch:
@@ -34,7 +34,7 @@ class Watch:
             self._walk(roots)
             while be_picky_about(self._troubles(), self.picky):
                 self._walk(roots)
-            for entry in (*CLOCKS, *ENTROPY, *INPUT_AND_OUTPUT):
+            for entry in (*CLOCKS, *ENTROPY, *INPUT_AND_OUTPUT, *REFLECTION):
                 self._tripwires.on_call(entry, functools.partial(self._note_call, entry))
             for entry in ("numpy:errstate.__exit__", "numpy:seterr"):
                 self._tripwires.on_call(entry, self._note_float_settings)
@@ -70,6 +70,9 @@ class Watch:
         line = frame.f_code.co_filename, frame.f_lineno
         if entry in ENTROPY or (entry in CLOCKS and frame is caller):
             self._chance = self._chance or line
+        elif entry in REFLECTION:
+            if frame is caller:
+                self.obstacle = f"it calls {entry.replace(':', '.')}, which may lead anywhere"
         else:
             self.obstacle = self.obstacle or (
                 f"it prints, logs, opens a file or starts a thread at {line[0]}, line {line[1]}, "
