@@ -8,7 +8,7 @@ import tinygrad_edu as tg
 from tinygrad_edu import nn, optim
 
 # Joined, 0-d, empty, too large to join, and large enough to be cut into chunks.
-SHAPES = [(3, 4), (4,), (), (0, 2), (2, 3, 2), (100, 90), (300, 250)]
+SHAPES = [(3, 4), (4,), (), (0, 2), (2, 3, 2), (100, 90), (300, 450)]
 CASES = [
     ("SGD", {}),
     ("SGD", {"weight_decay": 0.1, "maximize": True}),
@@ -195,7 +195,7 @@ def test_copies_continue_alike(name, options, tmp_path):
         np.testing.assert_equal([p.numpy() for p in its_params], [p.numpy() for p in params])
 
 
-@pytest.mark.parametrize("shape", [(3, 4), (300, 250)])
+@pytest.mark.parametrize("shape", [(3, 4), (300, 450)])
 def test_transposed_gradients(shape):
     x = np.random.default_rng(0).normal(size=shape[::-1])
     w = tg.Tensor(np.zeros(shape), True)

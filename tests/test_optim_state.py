@@ -102,7 +102,7 @@ def test_the_state_reads_as_in_pytorch(name, options):
             np.testing.assert_allclose(np.asarray(a.state[p][key]), item, rtol=1e-9, atol=1e-14)
 
 
-@pytest.mark.parametrize("shape", [(3,), (300, 250)])
+@pytest.mark.parametrize("shape", [(3,), (300, 450)])
 def test_a_moment_that_was_read_is_never_changed_or_written_to_in_vain(shape):
     params = parameters(shapes=[shape])
     optimizer = optim.Adam(params)
@@ -254,7 +254,7 @@ def ctrl_c():
 
 @pytest.mark.parametrize(
     ("name", "shapes", "stride"),
-    [("SGD", SMALL, 1), ("Adam", SMALL, 1), ("Adam", [(2,), (260, 255)], 9), ("LBFGS", SMALL, 97)],
+    [("SGD", SMALL, 1), ("Adam", SMALL, 1), ("Adam", [(2,), (365, 360)], 11), ("LBFGS", SMALL, 97)],
 )
 def test_ctrl_c_leaves_all_or_none_of_a_step(name, shapes, stride, ctrl_c):
     params = parameters(shapes=shapes)

@@ -188,7 +188,7 @@ def _stepped(
 ) -> list[Array]:
     """The new value and the new moments."""
     step = as_number(count)
-    if value.size > CHUNK and all(type(x) is np.ndarray for x in (value, grad, *moments)):
+    if value.size > 2 * CHUNK and all(type(x) is np.ndarray for x in (value, grad, *moments)):
         moments = [*map(np.ascontiguousarray, moments)]
         new = np.empty(value.shape, value.dtype)
         arrays = [array.reshape(-1) for array in (new, value, grad, *moments)]

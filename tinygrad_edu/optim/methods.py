@@ -259,7 +259,8 @@ def _scaled_square(grad: Array, scale: Array | float) -> Array:
 def _over_root(x: Array, square: Array, eps: float) -> Array:
     root: Array = np.sqrt(square)
     root += eps
-    return x / root
+    quotient: Array = np.divide(x, root, out=root) if type(root) is np.ndarray else x / root
+    return quotient
 
 
 @functools.lru_cache(64)
