@@ -264,6 +264,20 @@ def test_bad_arguments(make, message):
         make(parameters())
 
 
+def test_a_state_with_moments_that_the_options_do_not_use_resumes_exactly():
+    """The first release saved all three of RMSprop's moments, whatever the options."""
+    ours, others = parameters(shapes=[(3,)]), parameters(shapes=[(3,)])
+    a, b = optim.RMSprop(ours, momentum=0.5), optim.RMSprop(others)
+    train(a, ours, range(3))
+    state = a.state_dict()
+    state["state"][0]["grad_avg"] = np.zeros(3)
+    b.load_state_dict(state)
+    others[0].assign(ours[0].numpy())
+    train(a, ours, range(3))
+    train(b, others, range(3))
+    assert ours[0].tolist() == others[0].tolist()
+
+
 def test_a_state_that_does_not_fit_changes_nothing():
     params = parameters(shapes=[(2,), (3,)])
     optimizer = optim.Adam(params)

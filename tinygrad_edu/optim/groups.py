@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core import Array, DuckArray, own_copy, value_of
+from ..core import PYTHON_NUMBERS, Array, DuckArray, value_of
 from ..tensors import Tensor
-from ..writes.updates import update
+from ..writes.updates import replace_value
 
 _AMOUNTS = {
     "alpha", "dampening", "eps", "eta_min", "gamma", "initial_accumulator_value", "lr", "lr_decay",
@@ -37,7 +37,7 @@ class ParamGroup(MutableMapping[str, Any]):
     def lr(self, lr: float) -> None:
         if "lr" not in vars(self):  # kept in a tensor, so that one compiled step serves every rate
             vars(self)["lr"] = Tensor(0.0, name="learning rate")
-        update([vars(self)["lr"]], [own_copy(value_of(lr).astype(np.float64))])
+        set_number(vars(self)["lr"], lr)
 
     def __getitem__(self, name: str) -> Any:
         return self.lr if name == "lr" else vars(self)[name]
@@ -67,6 +67,12 @@ class ParamGroup(MutableMapping[str, Any]):
 def as_number(value: Array) -> float:
     """A Python number, which is quick and never turns float32 into float64."""
     return value.as_number() if isinstance(value, DuckArray) else float(value)
+
+
+def set_number(tensor: Tensor, number: Any) -> None:
+    is_plain = type(number) in PYTHON_NUMBERS
+    value: Any = np.float64(number) if is_plain else value_of(number).astype(np.float64)[()]
+    replace_value(tensor, value)
 
 
 def checked(name: str, setting: Any) -> Any:

@@ -14,8 +14,7 @@ import numpy as np
 
 from ..core import Data, DuckArray, value_of
 from ..tensors import Tensor
-from ..writes.updates import update
-from .groups import checked
+from .groups import checked, set_number
 from .optimizer import Optimizer
 
 
@@ -76,12 +75,12 @@ class LRScheduler:
     @property
     def last_epoch(self) -> Any:
         """How many steps the schedule has taken."""
-        epoch = value_of(self._epoch)
+        epoch = self._epoch.node.value
         return epoch.as_number() if isinstance(epoch, DuckArray) else int(epoch)
 
     @last_epoch.setter
     def last_epoch(self, epoch: Any) -> None:
-        update([self._epoch], [value_of(epoch).astype(np.float64)[()]])
+        set_number(self._epoch, epoch)
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -151,8 +150,9 @@ class StepLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> Sequence[Any]:
-        is_due = (self.last_epoch > 0) & (self.last_epoch % self.step_size == 0)
-        return [np.where(is_due, lr * self.gamma, lr) for lr in self.get_last_lr()]
+        epoch = self.last_epoch
+        is_due = (epoch > 0) & (epoch % self.step_size == 0)
+        return [lr * self.gamma ** (1 * is_due) for lr in self.get_last_lr()]
 
 
 class MultiStepLR(LRScheduler):
