@@ -38,3 +38,17 @@ def test_a_wrong_example_fails(second, tmp_path):
     page.write_text(f"```python\nx = 1\n```\ntext\n```python\n{second}\n```\n")
     with pytest.raises(AssertionError):
         run_page(page)
+
+
+def test_quoted_code_is_the_real_code():
+    """A block marked `py`, and not `python`, is a quotation from the package."""
+
+    def unindented(text):
+        return "\n".join(line.strip() for line in text.splitlines())
+
+    sources = [unindented(path.read_text("utf-8")) for path in ROOT.glob("tinygrad_edu/**/*.py")]
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    quotes = re.findall(r"^```py\n(.*?)^```", text, re.S | re.M)
+    assert len(quotes) >= 3
+    for quote in quotes:
+        assert any(unindented(quote) in source for source in sources), quote

@@ -120,33 +120,29 @@ class Op:
         """On plain data, run the forward. On tensors, also record the call in a new node."""
         mode, kind = thread.mode, None
         inputs, values, tracked, plain = [*operands], [], [], []
-        for operand in operands:
+        for position, operand in enumerate(operands):
             if isinstance(operand, Variable):
-                node = operand._source
-                if type(node) is not Node or mode.observer:
-                    node = operand.node
-                inputs[len(values)] = node
+                is_direct = type(operand._source) is Node and not mode.observer
+                node = inputs[position] = operand._source if is_direct else operand.node
                 if node.requires_grad and mode.recording:
-                    tracked.append(len(values))
+                    tracked.append(position)
                 if kind is None or issubclass(operand.result_class, kind):
                     kind = operand.result_class
                 operand = node.value
             elif type(operand) not in PYTHON_NUMBERS:
-                plain.append(len(values))
+                plain.append(position)
             values.append(operand)
         if plain or options or not kind or len(values) > self.most_inputs or self.traits.floats:
             prepare(self, values, plain, options, kind is not None, tracked != [])
-
         try:
-            if mode.observer is None:
-                value = self.forward(*values, **options)
-            else:
+            if mode.observer:
                 value = mode.observer.evaluate(self, values, options)
+            else:
+                value = self.forward(*values, **options)
         except (ValueError, IndexError, TypeError) as error:
             raise with_shapes(error, self.name, values) from error
         if kind is None:
             return value
-
         if value.dtype is not node.value.dtype or value.ndim == 2 == len(values):
             value = checked(self, value, values, options)
             tracked = tracked if value.dtype.kind == "f" else []  # integers have no gradient
