@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 import tinygrad_edu as tg
-from tinygrad_edu.ops import convolution, normalization, special
+from tinygrad_edu.nn import functional as F
+from tinygrad_edu.ops import convolution, normalization, recurrence, special
 
 
 class Case(NamedTuple):
@@ -303,6 +304,22 @@ OP_TABLE = {
     "max_pool2d": [_windowed(convolution.max_pool2d, real(*_IMAGES))],
     "unfold": [_windowed(convolution.unfold, real(*_IMAGES))],
     "fold": [_windowed(convolution.fold, real(2, 3, 2, 2, *_RESULTS[2:]), shape=_IMAGES)],
+    "resample": [
+        case(lambda x: F.interpolate(x, 5, mode="linear"), real(2, 1, 3)),
+        case(lambda x: F.adaptive_avg_pool2d(x, (2, 3)), real(2, 5, 4)),
+    ],
+    "recurrent_linear": [
+        case(recurrence.recurrent_linear, real(2, 3), real(4, 3), real(2, 4)),
+        case(
+            lambda h, w: recurrence.recurrent_linear(recurrence.recurrent_linear(h * w[0], w), w),
+            real(2, 3),
+            real(3, 3),
+        ),
+    ],
+    "lstm_gates": [case(recurrence.lstm_gates, real(3, 8))],
+    "lstm_memory": [case(recurrence.lstm_memory, real(3, 8), real(3, 2))],
+    "lstm_output": [case(recurrence.lstm_output, real(3, 8), real(3, 2))],
+    "huber_loss": _reductions_of(F.huber_loss, real(2, 3), real(2, 3)),
     "center": _per_row_and_channel(normalization.center, 1),
     "mean_square": _per_row_and_channel(normalization.mean_square, 1),
     "sum_of_products": _per_row_and_channel(normalization.sum_of_products, 2),

@@ -144,8 +144,8 @@ class Sparse(Deferred):
     def arrived_at(self, node: Node) -> Any:
         """The node's whole gradient: an array, or still pieces that `moved_behind` can pass on."""
 
-    @abstractmethod
-    def moved_behind(self, node: Node) -> Sparse: ...
+    def moved_behind(self, node: Node) -> Sparse:
+        raise NotImplementedError  # only needed where `arrived_at` returns pieces
 
 
 def dense(grad: Array | Deferred) -> Array:

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Node, Observer, Op, Variable, is_tracked, thread, value_of
-from ..core.backprop import Rules, Sparse, dense, has_nan, unbroadcast
+from ..core.backprop import Rules, dense, has_nan, unbroadcast
 from ..core.mode import Sent
+from ..ops.indexing import Scattered
 
 
 def careful_rules(
@@ -32,7 +33,7 @@ def keeping_zeros(
 ) -> dict[int, Array]:
     first = rules(node, grad, positions)
     parts = {position: first[position] for position in positions}
-    if not any(not isinstance(part, Sparse) and has_nan(part) for part in parts.values()):
+    if not any(type(part) is not Scattered and has_nan(dense(part)) for part in parts.values()):
         return parts
 
     # As a tensor, the gradient turns every operator that it meets into an op, which we can observe.

@@ -263,7 +263,7 @@ class _Conv(_Filters):
         *,
         dtype: DType = None,
     ) -> None:
-        _Filters.__init__(self, in_channels, out_channels, kernel_size, stride, dilation, groups)
+        super().__init__(in_channels, out_channels, kernel_size, stride, dilation, groups)
         before, _ = _margins(self, padding, self.kernel_size, self.stride, self.dilation)
         self.padding = padding if isinstance(padding, str) else before
         modes = ("zeros", "reflect", "replicate", "circular")
@@ -326,7 +326,7 @@ class ConvTranspose2d(_Filters):
         *,
         dtype: DType = None,
     ) -> None:
-        _Filters.__init__(self, in_channels, out_channels, kernel_size, stride, dilation, groups)
+        super().__init__(in_channels, out_channels, kernel_size, stride, dilation, groups)
         self.padding = per_axis(self, "padding", padding, 2, 0)
         self.output_padding = _checked_output_padding(
             self, output_padding, self.stride, self.dilation

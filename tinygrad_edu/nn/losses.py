@@ -1,7 +1,7 @@
 """The losses as modules, which remember their settings."""
 
-from .. import ops
 from ..core import Data
+from ..ops import losses
 from ..tensors import Tensor
 from .module import Module
 
@@ -24,7 +24,7 @@ class MSELoss(_Loss):
         super().__init__(reduction)
 
     def forward(self, input: Tensor, target: Data) -> Tensor:
-        return ops.mse_loss(input, target, self.reduction)
+        return losses.mse_loss(input, target, self.reduction)
 
 
 class BCELoss(_Loss):
@@ -32,7 +32,7 @@ class BCELoss(_Loss):
         super().__init__(reduction, weight=weight)
 
     def forward(self, input: Tensor, target: Data) -> Tensor:
-        return ops.binary_cross_entropy(input, target, self.weight, self.reduction)
+        return losses.binary_cross_entropy(input, target, self.weight, self.reduction)
 
 
 class BCEWithLogitsLoss(_Loss):
@@ -42,7 +42,7 @@ class BCEWithLogitsLoss(_Loss):
         super().__init__(reduction, weight=weight, pos_weight=pos_weight)
 
     def forward(self, input: Tensor, target: Data) -> Tensor:
-        return ops.binary_cross_entropy_with_logits(
+        return losses.binary_cross_entropy_with_logits(
             input, target, self.weight, self.reduction, self.pos_weight
         )
 
@@ -60,7 +60,7 @@ class CrossEntropyLoss(_Loss):
         self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
 
     def forward(self, input: Tensor, target: Data) -> Tensor:
-        return ops.cross_entropy(
+        return losses.cross_entropy(
             input,
             target,
             self.weight,
@@ -68,3 +68,55 @@ class CrossEntropyLoss(_Loss):
             reduction=self.reduction,
             label_smoothing=self.label_smoothing,
         )
+
+
+class NLLLoss(_Loss):
+    def __init__(
+        self,
+        weight: Data | None = None,
+        *,
+        ignore_index: int | None = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(reduction, weight=weight)
+        self.ignore_index = ignore_index
+
+    def forward(self, input: Tensor, target: Data) -> Tensor:
+        return losses.nll_loss(
+            input, target, self.weight, ignore_index=self.ignore_index, reduction=self.reduction
+        )
+
+
+class L1Loss(_Loss):
+    def __init__(self, *, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+
+    def forward(self, input: Tensor, target: Data) -> Tensor:
+        return losses.l1_loss(input, target, self.reduction)
+
+
+class SmoothL1Loss(_Loss):
+    def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
+        super().__init__(reduction)
+        self.beta = float(beta)
+
+    def forward(self, input: Tensor, target: Data) -> Tensor:
+        return losses.smooth_l1_loss(input, target, self.reduction, self.beta)
+
+
+class HuberLoss(_Loss):
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        super().__init__(reduction)
+        self.delta = float(delta)
+
+    def forward(self, input: Tensor, target: Data) -> Tensor:
+        return losses.huber_loss(input, target, self.reduction, self.delta)
+
+
+class KLDivLoss(_Loss):
+    def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
+        super().__init__(reduction)
+        self.log_target = log_target
+
+    def forward(self, input: Tensor, target: Data) -> Tensor:
+        return losses.kl_div(input, target, self.reduction, self.log_target)

@@ -22,7 +22,7 @@ from ..core import (
     thread,
     value_of,
 )
-from ..core.backprop import Sparse
+from ..core.backprop import Sparse, dense
 from .shapes import (
     along,
     at_least,
@@ -55,7 +55,7 @@ class Scattered(Sparse):
             large.pieces += small.pieces
             large.indices += small.indices
             return large if small.rest is None else large + small.rest
-        self.rest = other if self.rest is None else self.rest + other  # type: ignore[assignment]
+        self.rest = dense(other) if self.rest is None else self.rest + dense(other)
         return self
 
     def dense(self) -> Array:

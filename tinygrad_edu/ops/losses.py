@@ -1,6 +1,7 @@
 """Losses. Each one is an op of its own, where composing it would lose accuracy or speed."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from ..core import Array, Data, Variable, arraylike, is_tracked, register_op, va
 from ..core.sums import total
 from . import reductions, shortcuts
 from .activations import sigmoid, softplus
+from .arithmetic import exp, log
 from .logits import logits_of
-from .selection import where
+from .selection import clip, where
 from .shapes import astype
 from .shortcuts import is_within, one_hot_rows
 from .signatures import binary, composite
@@ -45,6 +47,85 @@ def mse_loss(input: Array, target: Array, reduction: str = "mean") -> Array:
     """The squared difference."""
     input, target = _paired("mse_loss", input, target, reduction)
     return _mse.apply(input, target, reduction=reduction)
+
+
+@binary
+@composite
+def l1_loss(input: Array, target: Array, reduction: str = "mean") -> Array:
+    """The absolute difference."""
+    input, target = _paired("l1_loss", input, target, reduction)
+    return _weighted(abs(input - target), None, reduction)
+
+
+def _huber_losses(x: Array, target: Array, delta: float, reduction: str) -> Array:
+    distance = np.abs(x - target)
+    near = np.minimum(distance, delta)
+    return _reduced(near * (distance - 0.5 * near), reduction)
+
+
+def _huber_rule(grad: Array, x: Array, target: Array, delta: float, reduction: str) -> Array:
+    return _each(grad, x.size, reduction) * clip(x - target, -delta, delta)
+
+
+_huber = register_op(
+    "huber_loss",
+    _huber_losses,
+    lambda grad, output, x, target, **options: _huber_rule(grad, x, target, **options),
+    lambda grad, output, x, target, **options: _huber_rule(grad, target, x, **options),
+    wording=[
+        "{grad} * clip({0} - {1}, -delta, delta), over the count in a mean",
+        "{grad} * clip({1} - {0}, -delta, delta), over the count in a mean",
+    ],
+)
+
+
+@binary
+def huber_loss(input: Array, target: Array, reduction: str = "mean", delta: float = 1.0) -> Array:
+    """Half the squared difference up to `delta`, and a straight line beyond, for the outliers."""
+    input, target = _paired("huber_loss", input, target, reduction)
+    if not delta > 0:
+        raise ValueError(f"huber_loss expected a delta above 0, but found {delta}")
+    return _huber(input, target, delta=float(delta), reduction=reduction)
+
+
+@binary
+@composite
+def smooth_l1_loss(
+    input: Array, target: Array, reduction: str = "mean", beta: float = 1.0
+) -> Array:
+    """`l1_loss` with its kink rounded off within `beta`. It is `huber_loss` divided by `beta`."""
+    input, target = _paired("smooth_l1_loss", input, target, reduction)
+    if not beta >= 0:
+        raise ValueError(f"smooth_l1_loss expected a beta of at least 0, but found {beta}")
+    if beta == 0:
+        return l1_loss(input, target, reduction)
+    loss = _huber(input, target, delta=float(beta), reduction=reduction)
+    return loss if beta == 1 else loss / beta
+
+
+@binary
+@composite
+def kl_div(input: Array, target: Array, reduction: str = "mean", log_target: bool = False) -> Array:
+    """`target * (log(target) - input)`, where `input` holds the logarithms of probabilities.
+
+    For the Kullback-Leibler divergence of a sample, on average, pass `reduction="batchmean"`:
+    as in PyTorch, "mean" divides by the number of classes too.
+    """
+    if reduction == "batchmean":
+        summed = kl_div(input, target, "sum", log_target)
+        return summed / len(scores) if (scores := value_of(input)).ndim else summed
+    log_q, target = _paired("kl_div", input, target, reduction)
+    values = value_of(target)
+    if not log_target and np.count_nonzero(values < 0):
+        raise ValueError(
+            f"kl_div expected probabilities as its target, but found {values[values < 0][0]}: "
+            "for their logarithms, pass log_target=True"
+        )
+    never = values == (-np.inf if log_target else 0)  # such a class adds 0, whatever q is
+    p, log_p = (exp(target), target) if log_target else (target, log(target + never))
+    if np.count_nonzero(never):
+        log_p, log_q = where(never, 0, log_p), where(never, 0, log_q)
+    return _weighted(p * (log_p - log_q), None, reduction)
 
 
 def _logistic_loss(z: Array, target: Array, reduction: str) -> Array:
@@ -186,24 +267,53 @@ def cross_entropy(
 
     As in PyTorch, the classes lie along axis 1, or along the only axis.
     """
-    _check_reduction("cross_entropy", reduction)
+    options = weight, ignore_index, reduction, label_smoothing
+    return _class_loss("cross_entropy", reductions.log_softmax, input, target, *options)
+
+
+@binary
+@composite
+def nll_loss(
+    input: Array,
+    target: Array,
+    weight: Data | None = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+) -> Array:
+    """The negative log-likelihood: `cross_entropy` for an input that `log_softmax` has given."""
+    options = weight, ignore_index, reduction, 0.0
+    return _class_loss("nll_loss", lambda log_p, axis: log_p, input, target, *options)
+
+
+def _class_loss(
+    name: str,
+    to_log_p: Callable[[Array, int], Array],
+    input: Array,
+    target: Array,
+    weight: Data | None,
+    ignore_index: int | None,
+    reduction: str,
+    label_smoothing: float,
+) -> Array:
+    _check_reduction(name, reduction)
     logits, target = arraylike(input), arraylike(target)
     scores = value_of(logits)
     shape = scores.shape
     axis = 1 if len(shape) > 1 else 0
     if not shape or shape[axis] < 2:
         raise ValueError(
-            f"cross_entropy expected scores for two or more classes along axis {axis}, but found "
+            f"{name} expected scores for two or more classes along axis {axis}, but found "
             f"shape {logits.shape} with targets of shape {target.shape}: for one score a sample "
             "use binary_cross_entropy_with_logits"
         )
     by_index = target.shape != shape
     if by_index:
-        target = _one_hot(value_of(target), scores, axis, ignore_index)
+        target = _one_hot(name, value_of(target), scores, axis, ignore_index)
     else:
         target = _like(target, logits)
-        _check_probabilities("cross_entropy", target)
-    log_p = reductions.log_softmax(logits, axis)
+        _check_probabilities(name, target)
+    log_p = to_log_p(logits, axis)
     if weight is None and ignore_index is None and not label_smoothing:
         return _nll.apply(log_p, target, axis=axis, reduction=reduction)
 
@@ -212,7 +322,7 @@ def cross_entropy(
     classes, target = logits.shape[axis], astype(target, log_p.dtype)
     weight = _like(np.ones(classes) if weight is None else weight, log_p)
     if weight.shape != (classes,):
-        raise ValueError(f"cross_entropy expected {classes} class weights, found {weight.shape}")
+        raise ValueError(f"{name} expected {classes} class weights, found {weight.shape}")
     weight = weight.reshape((classes,) + (1,) * (logits.ndim - axis - 1))
     counted = reductions.sum(target, axis, keepdims=True) if by_index else 1.0
     smooth = (1 - label_smoothing) * target + label_smoothing / classes * counted
@@ -223,7 +333,7 @@ def cross_entropy(
     return _nll(log_p, smooth * weight, axis=axis, reduction=reduction)
 
 
-def _one_hot(labels: Array, scores: Array, axis: int, ignored: int | None) -> Array:
+def _one_hot(name: str, labels: Array, scores: Array, axis: int, ignored: int | None) -> Array:
     shape, classes = scores.shape, scores.shape[axis]
     usual = ignored is None and len(shape) == 2 and labels.shape == shape[:1]
     if usual and labels.dtype.kind == "i" and is_within(labels, 0, classes - 1):
@@ -233,7 +343,7 @@ def _one_hot(labels: Array, scores: Array, axis: int, ignored: int | None) -> Ar
     if labels.shape != before + after and labels.shape != column:
         fix = f": the classes seem to be last, so reshape to (-1, {shape[-1]}) and (-1,)"
         raise ValueError(
-            f"cross_entropy on scores of shape {shape} expected class indices of shape "
+            f"{name} on scores of shape {shape} expected class indices of shape "
             f"{before + after} or probabilities of shape {shape}, but found shape {labels.shape}"
             + (fix if labels.shape == shape[:-1] else "")
         )
@@ -245,7 +355,7 @@ def _one_hot(labels: Array, scores: Array, axis: int, ignored: int | None) -> Ar
     if np.count_nonzero(hot) != expected:
         label = labels[~hot.any(axis, keepdims=True) & (labels != ignored)][0]
         raise ValueError(
-            f"cross_entropy found the label {label}, but with {classes} classes expected whole "
+            f"{name} found the label {label}, but with {classes} classes expected whole "
             f"numbers from 0 to {classes - 1}: renumber the labels, or skip one with ignore_index="
         )
     return hot
