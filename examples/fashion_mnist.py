@@ -69,6 +69,7 @@ def train(model, images, labels, epochs):
     optimizer = optim.AdamW(model.parameters(), lr=3e-3, weight_decay=0.05)
     schedule = optim.CosineAnnealingLR(optimizer, T_max=epochs * len(batches))
 
+    @tg.jit  # without this line it trains the same, only more slowly
     def step(x, y):
         optimizer.zero_grad()
         loss = nn.cross_entropy(model(x), y)

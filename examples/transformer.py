@@ -101,6 +101,7 @@ def main():
     optimizer = optim.AdamW(model.parameters(), lr=5e-3)
     schedule = optim.CosineAnnealingLR(optimizer, T_max=args.steps)
 
+    @tg.jit  # without this line it trains the same, only more slowly
     def step(x, y):
         optimizer.zero_grad()
         loss = nn.cross_entropy(model(x).reshape(-1, len(alphabet)), y.reshape(-1))

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+pytestmark = pytest.mark.filterwarnings("error::tinygrad_edu.JitWarning")  # each step is compiled
 
 
 @pytest.fixture

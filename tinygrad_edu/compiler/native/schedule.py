@@ -124,7 +124,7 @@ class Schedule:
             rows = _row_axis(loop, vector)
             height = self.machine.registers * 3 // 4 // -(-widths[vector] // lanes)
             length = chunk if rows == split else loop.shape[rows]
-            widths[rows] = -(-length // -(-length // min(height, 8)))  # tiles of even height
+            widths[rows] = -(-length // -(-length // min(height, self.machine.registers // 2)))  # tiles of even height
         self._add_task(loop, (*widths,), vector, split, chunk, threads)
 
     def _packing(self, loop: Loop, factors: list[View], vector: int, columns: int) -> Loop:
