@@ -276,7 +276,7 @@ def test_a_step_compiles_for_other_processors(target, monkeypatch):
     tasks = schedule.Schedule(step._variants[0].engine.plan.stages, target).tasks
     kernels = {task.kernel for task in tasks} | {schedule.Generator(np.dtype("f"))}
     source = table.llvm_source({f"k{i}": kernel for i, kernel in enumerate(kernels)})
-    code = machine.object_code(source + table.runtime.source(mailboxes=64), target)
+    code = machine.object_code(source + table.runtime.source(), target)
     assert all(f"k{i}".encode() in code for i in range(len(kernels)))
 
 

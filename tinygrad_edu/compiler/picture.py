@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..rendering import Digraph, FilePath, literal
+from .native.forms import can_be_native
 from .native.loops import Loop
-from .native.plan import Plan, can_be_native
+from .native.plan import Plan
 from .program import VIEWS, Program, Slot, Value, base_of, guard, reduce
 
 MOST_STEPS = 1000

@@ -97,7 +97,7 @@ class Variant:
     def native(self) -> Any:
         import_extra("llvmlite.binding", "fast")
         from .native.engine import Native
-        from .native.plan import can_be_native
+        from .native.forms import can_be_native
 
         is_due = isinstance(self.engine, Replay) and can_be_native(self.program)
         return Native(self.program, self.interface) if is_due else self.engine

@@ -64,6 +64,13 @@ class Code:
         distance = int(count) * int(step) if is_known else self.emit(f"mul i64 {count}, {step}")
         return self.emit(f"getelementptr i8, ptr {pointer}, i64 {distance}")
 
+    def read(self, pointer: str, position: int | str = 0, kind: str = "i64") -> str:
+        """One of the 64-bit numbers, or of the addresses, that start at `pointer`."""
+        return self.emit(f"load {kind}, ptr {self.moved(pointer, position, 8)}")
+
+    def write(self, value: str, pointer: str, position: int | str = 0) -> None:
+        self.lines.append(f"store {value}, ptr {self.moved(pointer, position, 8)}")
+
     @contextlib.contextmanager
     def loop(self, stop: int | str, step: int = 1) -> Iterator[int | str]:
         """`for index in range(0, stop, step)`, which must have at least one turn."""
@@ -129,9 +136,12 @@ class Code:
             value = f"<{x.lanes} x {element_of(x.dtype)}> {used}"
         self.lines.append(f"store {value}, ptr {pointer}, align 1")
 
+    def leave(self, result: int | str = 0) -> None:
+        self.lines += [f"ret i64 {result}", f"unreached{next(self._numbers)}:"]
+
     def function(self, header: str) -> str:
-        body = "\n".join([*self._allocations, *self.lines, "ret void"])
-        return f"define void {header} nounwind {{\n{body}\n}}\n"
+        body = "\n".join([*self._allocations, *self.lines, "ret i64 0"])
+        return f"define i64 {header} nounwind {{\n{body}\n}}\n"
 
 
 class Vector(NamedTuple):

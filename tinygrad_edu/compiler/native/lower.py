@@ -4,6 +4,7 @@ These are views, ufuncs, reductions and the three below. A product of matrices, 
 an `einsum` all become a broadcast multiplication and a sum, which no loop ever stores in between.
 """
 
+import math
 import operator
 import string
 from collections.abc import Callable, Hashable, Sequence
@@ -17,7 +18,16 @@ from ...ops.indexing import is_basic, scatter_add, setitem
 from ...ops.windows import add_into_view
 from .. import program as primitives
 from ..optimise import only_number, with_own_outputs
-from ..program import Call, Program, Value, constant, in_range, rewritten, viewed, without_repeats
+from ..program import (
+    VIEWS,
+    Call,
+    Program,
+    Value,
+    constant,
+    in_range,
+    viewed,
+    without_repeats,
+)
 from ..recorder import Recorder
 from ..symbols import Symbol, changed_by, value_for
 from .ir import BOOL, INT64
@@ -58,12 +68,41 @@ class _Slicing(NamedTuple):
 
 
 def lowered(program: Program) -> Program:
-    return with_own_outputs(without_repeats(rewritten(program, _lowered)))
+    """Large products stay with BLAS, if they are most of the work.
+
+    Its threads would fight ours for the cores, so the rest of such a program runs on one.
+    """
+    large = [step for step in program.steps if _multiplications(step) >= LARGE_PRODUCT]
+    new = without_repeats(
+        program, lambda x: x if _multiplications(x) >= LARGE_PRODUCT else _lowered(x)
+    )
+    if large and sum(map(_multiplications, large)) < 4 * sum(map(_work, new.steps)):
+        new = without_repeats(new, _lowered)
+    return with_own_outputs(new)
+
+
+def _multiplications(step: Value) -> int:
+    """Of one product of matrices."""
+    if step.function is not np.matmul:
+        return 0
+    a, b = step.args
+    return int(step.size * a.shape[-1] // max(1, math.prod(b.shape[:-2])))
+
+
+def _work(step: Value) -> int:
+    """In the time of one multiplication within a product."""
+    is_product = all(x.size < step.size for x in step.operands)
+    return 0 if step.function in VIEWS else step.size * (1 if is_product else 4)
+
+
+def is_empty(step: Value) -> bool:
+    """Whether it meets an array without elements. NumPy knows what to make of that."""
+    return 0 in step.shape or any(0 in x.shape for x in step.operands)
 
 
 def _lowered(step: Value) -> Value:
-    if not step.size or not all(x.size for x in step.operands):
-        return step  # NumPy knows what an empty array gives
+    if is_empty(step):
+        return step
     function, args, kwargs = step.function, step.args, {}
     if type(function) is Call:
         args, kwargs = function.arguments(step.args)
@@ -119,7 +158,7 @@ def _contraction(step: Value, a: Value, b: Value, labels: Sequence[Sequence[Any]
 
 
 def _matmul(step: Value, a: Value, b: Value, **options: Any) -> Value | None:
-    if options or step.size * a.shape[-1] >= LARGE_PRODUCT * np.prod(b.shape[:-2]):
+    if options:
         return None
     rows, columns = ["row"] * (len(a.shape) > 1), ["column"] * (len(b.shape) > 1)
     labels = [*rows, "inner"], ["inner", *columns], rows + columns

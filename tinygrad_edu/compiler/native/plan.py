@@ -1,4 +1,4 @@
-"""The second pass: gives each value its memory, and fuses the operations into few loops.
+"""The second pass: gives each value its memory, and turns the steps into statements for `fuse`.
 
 Everything that can fail comes first: checks and NumPy calls. Only then is state overwritten.
 """
@@ -13,53 +13,47 @@ import numpy as np
 
 from .. import program as primitives
 from ..program import CHECKS, VIEWS, Program, Slot, Value, ancestors, guard, in_range
+from .forms import form_of, needs_numpy
+from .fuse import Stages, order_for
 from .ir import BOOL, INT64, DType
 from .loops import (
     Draw,
     Formula,
-    Loop,
     NumPyCall,
-    Stage,
     Statement,
     converted,
     cost_of,
-    leaves,
     number,
-    relocated,
 )
 from .lower import draw, gather, lowered, scatter
-from .memory import Shape, View, dense, new_view
-from .ufuncs import C_LIBRARY, REDUCTIONS, UFUNCS
+from .memory import Shape, View, new_view
 
-# In instructions. A long recurrence is cut into equal loops, which then share their machine code.
-_LONGEST_FORMULA, _LONGEST_LOOP = 100, 300
-_COSTLY = 20
-_SHORT_ROW = 16
-_MANY = 2048  # float32 elements, from which NumPy's vectors beat calls of the C library
+_LONGEST_FORMULA = 100  # instructions
 
 
 class Plan:
     def __init__(self, program: Program) -> None:
         self.program = program = lowered(program)
-        self.stages: list[Stage] = []
+        self.stages = Stages()
         self.stage_of: dict[Value, int] = {}
         self.slots = {slot: _named(slot, value) for slot, value in program.inputs.items()}
         self._views = {program.inputs[slot]: view for slot, view in self.slots.items()}
         self._formulas: dict[Value, tuple[Any, list[Value]]] = {}  # not yet in any loop
-        self._latest: dict[int, int] = {}  # for each size, the last loop without a reduction
-        self._floor = 0  # no statement joins a loop before this one
-        self._forms = {step: _form(step) for step in program.steps}
+        self._forms = {step: form_of(step) for step in program.steps}
+        self._calls = {x for x in program.steps if not self._forms[x] and needs_numpy(x)}
         self._inlined = self._used_once()
 
-        fallible = [step for step in program.steps if step.function in CHECKS or self._calls(step)]
+        fallible = [
+            step for step in program.steps if step.function in CHECKS or step in self._calls
+        ]
         early, late = _in_safe_order(program, fallible)
         for step in early:
             self._add(step)
         safe = max((self.stage_of[step] for step in fallible), default=-1) + 1
-        self._floor = safe if program.writes else 0
+        self.stages.floor = safe if program.writes else 0
         for step in late:
             self._add(step)
-        self._floor = 0
+        self.stages.floor = 0
 
         self.results = [
             self._store(value, _named(Slot(f"result_{i}"), value), 0)
@@ -73,16 +67,6 @@ class Plan:
                 earliest = max((self.stage_of[step] for step in guards + others), default=-1) + 1
             self.slots[slot] = self._store(value, old or _named(slot, value), earliest)
 
-    def _calls(self, step: Value) -> bool:
-        """Whether NumPy has to do this step."""
-        if step.function in VIEWS or step.function is guard:
-            return False
-        if not step.size or not all(x.size for x in step.operands):
-            return True
-        if step.function is primitives.reduce:
-            return step.args[1].__name__ not in REDUCTIONS
-        return not self._forms[step] and step.function not in (in_range, gather, scatter, draw)
-
     def _used_once(self) -> set[Value]:
         """The steps whose formula can become part of their only user's."""
         program = self.program
@@ -90,26 +74,23 @@ class Plan:
         inlined = set()
         for step in program.steps:
             takes_any = step.function in (primitives.reduce, scatter, guard)
-            if (takes_any or self._forms[step]) and not self._calls(step):
+            if (takes_any or self._forms[step]) and step not in self._calls:
                 inlined |= {x for x in step.operands if takes_any or x.shape == step.shape}
         return {x for x in inlined if uses[x] == 1}
-
-    # From steps to statements
 
     def _add(self, step: Value) -> None:
         function, args = step.function, step.args
         if function in VIEWS:
             self._views[step] = self._view_step(step)
-        elif self._calls(step):
+        elif step in self._calls:
             target = self._views[step] = new_view(step.shape, step.dtype, step.order)
             operands = [*map(self._view, step.operands)]
-            self._append(
-                step, NumPyCall(target, _caller(step), operands, function.__name__), operands
-            )
+            call = NumPyCall(target, _caller(step), operands, function.__name__)
+            self.stage_of[step] = self.stages.add_whole(call, operands)
         elif function is draw:
             target, key = new_view(step.shape, step.dtype), self._contiguous(self._view(args[0]))
             self._views[step] = target
-            self._append(step, Draw(target, key), [key])
+            self.stage_of[step] = self.stages.add_whole(Draw(target, key), [key])
         elif function is guard:
             holds, steps = self._formula(args[0], BOOL)
             holds = holds if args[1] else Formula("logical_not", BOOL, (holds,))
@@ -121,12 +102,12 @@ class Plan:
         elif function is primitives.reduce:
             x, ufunc, axes, _ = args
             formula, steps = self._formula(x, step.dtype)
-            order = _order(formula, x.shape)
+            order = order_for(formula, x.shape)
             kept = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
             target = new_view(kept, step.dtype, order)
             self._views[step] = target.reshaped(step.shape)
             action = ufunc.__name__ if step.size < x.size else "store"
-            self._fuse(Statement(action, target, formula), x.shape, [*steps, step], order=order)
+            self._fuse(Statement(action, target, formula), x.shape, [*steps, step])
         else:
             formula, steps = self._elementwise(step)
             self._formulas[step] = formula, [*steps, step]
@@ -153,9 +134,9 @@ class Plan:
         """Where the value is in memory. If it is not there yet, this puts it there."""
         if value in self._formulas:
             formula, steps = self._formulas.pop(value)
-            order = _order(formula, value.shape)
+            order = order_for(formula, value.shape)
             target = self._views[value] = new_view(value.shape, value.dtype, order)
-            self._fuse(Statement("store", target, formula), value.shape, steps, order=order)
+            self._fuse(Statement("store", target, formula), value.shape, steps)
         elif value not in self._views:  # a constant
             self._views[value] = new_view(value.shape, value.dtype)
             buffer = self._views[value].buffer
@@ -210,7 +191,7 @@ class Plan:
         ]  # fmt: skip
         formula, _, shape, indices = pieces[0]
         is_alike = len(shape) == len(step.shape) and not indices and 1 not in shape
-        whole = new_view(step.shape, step.dtype, _order(formula, shape) if is_alike else None)
+        whole = new_view(step.shape, step.dtype, order_for(formula, shape) if is_alike else None)
         targets = [whole.seen_through(place.view) for place in places]
         marks = np.zeros(step.size, bool)
         for target in targets:
@@ -243,130 +224,11 @@ class Plan:
             self._fuse(Statement("store", target, view), value.shape, [], earliest)
         return target
 
-    # From statements to stages
-
-    def _append(self, step: Value, stage: Draw | NumPyCall, operands: list[View]) -> None:
-        self.stage_of[step] = len(self.stages)
-        for view in operands:
-            view.buffer.readers.append((len(self.stages), view))
-        stage.target.buffer.writers.append(len(self.stages))
-        self.stages.append(stage)
-
     def _fuse(
-        self,
-        statement: Statement,
-        shape: Shape,
-        steps: list[Value],
-        earliest: int = 0,
-        order: Shape | None = None,
+        self, statement: Statement, shape: Shape, steps: list[Value], earliest: int = 0
     ) -> None:
-        """Add the statement to the loop that makes its operands, or to a recent or a new one."""
-        if order is None:
-            order = _order(statement.formula, shape, statement.target)
-        axes = [axis for axis in order if shape[axis] != 1]
-        statement = relocated(statement, lambda view: view.along(shape, axes))
-        shape = tuple(shape[axis] for axis in axes)
-        is_product, cost = _is_product(statement), cost_of(statement.formula) + 1
-
-        producer = max((i for view in _reads(statement) for i in view.buffer.writers), default=-1)
-        recent = self._latest.get(math.prod(shape), -1)
-        is_near = recent >= len(self.stages) - 1 or not shape
-        candidates = (
-            [] if is_product or statement.action == "add_to" else [producer, recent][: 1 + is_near]
-        )
-        for index in candidates:
-            if index >= max(earliest, producer, self._floor, 0) and (
-                placed := self._join(index, statement, shape, cost)
-            ):
-                break
-        else:
-            index, placed = len(self.stages), statement
-            self.stages.append(Loop(shape, (), [statement], [], 0, is_product))
-            if not statement.reduces:
-                self._latest[math.prod(shape)] = index
-
-        loop = self.stages[index]
-        assert type(loop) is Loop
-        loop.cost += cost
-        loop.reduced = _still_axes(placed.target) if placed.reduces else loop.reduced
-        for view in _reads(placed):
-            if index not in view.buffer.writers:
-                view.buffer.readers.append((index, view))
-        if placed.target is not None:
-            placed.target.buffer.writers.append(index)
-        self.stage_of |= dict.fromkeys(steps, index)
-
-    def _join(self, index: int, statement: Statement, shape: Shape, cost: int) -> Statement | None:
-        """Add the statement to a stage, if every element that it needs is at hand there."""
-        loop = self.stages[index]
-        if type(loop) is not Loop or loop.cost + cost > _LONGEST_LOOP:
-            return None
-        kept = tuple(1 if axis in loop.reduced else n for axis, n in enumerate(loop.shape))
-        if math.prod(shape) == math.prod(loop.shape):
-            if loop.is_product or loop.body[0].action == "add_to":
-                return None
-            statements, space = loop.body, loop.shape
-            at_hand = [s.target for s in loop.body if not s.reduces]
-        elif math.prod(shape) == math.prod(kept) and not statement.reduces:
-            statements, space = loop.after, kept
-            at_hand = [s.target for s in loop.body if s.reduces] + [s.target for s in loop.after]
-        else:
-            return None
-        every_axis = range(len(space))
-        try:
-            placed = relocated(statement, lambda v: v.reshaped(space).along(loop.shape, every_axis))
-        except ValueError:
-            return None
-        if placed.reduces and loop.reduced not in ((), _still_axes(placed.target)):
-            return None
-        if any(index in v.buffer.writers and v not in at_hand for v in leaves(placed.formula)):
-            return None
-        if any(index in positions.buffer.writers for positions in _lookups(placed)):
-            return None  # an index is only used once all of them have been checked
-        # In the loop that reads the old value, each element may be overwritten once it is read.
-        readers = placed.target.buffer.readers if placed.target else []
-        if any(i > index or (i == index and view != placed.target) for i, view in readers):
-            return None
-        if _hinders(loop, placed, cost) if statements is loop.body else _is_single(loop, cost):
-            return None
-        statements.append(placed)
-        return placed
-
-
-def can_be_native(program: Program) -> bool:
-    """Native code keeps state in place, so it cannot change its shape or have an unusual dtype."""
-    kinds = {slot: (value.shape, value.dtype) for slot, value in program.inputs.items()}
-    stays = all(kinds.get(s, kind := (v.shape, v.dtype)) == kind for s, v in program.writes.items())
-    values = [*program.inputs.values(), *program.outputs]
-    values += [x for step in program.steps for x in (step, *step.operands)]
-    return stays and all(map(_is_usual, {value.dtype for value in values}))
-
-
-def _is_usual(dtype: DType) -> bool:
-    return dtype.isnative and (dtype.kind in "iub" or dtype.char in "fd")
-
-
-def _form(step: Value) -> tuple[str, list[DType]] | None:
-    """The name of an elementwise step in `UFUNCS`, and the dtype for each operand."""
-    function, args = step.function, step.args
-    if function is primitives.copy or function is primitives.cast:
-        is_undefined = args[0].dtype.kind == "f" and step.dtype.kind in "iu"  # for NaN
-        return None if is_undefined else ("", [step.dtype])
-    if function is np.where:
-        return "where", [BOOL, step.dtype, step.dtype]
-    if not isinstance(function, np.ufunc) or (name := function.__name__) not in UFUNCS:
-        return None
-    given = [x.dtype if type(x) is Value else BOOL if type(x) is bool else type(x) for x in args]
-    *dtypes, _ = function.resolve_dtypes((*given, None))
-    dtype = dtypes[0]
-    if len({*dtypes}) > 1 or not _is_usual(dtype) or dtype.kind not in UFUNCS[name].kinds:
-        return None
-    whole = [x for x in args if type(x) is int and dtype.kind in "iu"]
-    if not all(np.iinfo(dtype).min <= x <= np.iinfo(dtype).max for x in whole):
-        return None
-    if name == "power" and type(args[1]) is float and args[1] == -0.5:
-        return "rsqrt", [dtype]
-    return None if name in C_LIBRARY and step.size > _MANY and dtype.char == "f" else (name, dtypes)
+        order = order_for(statement.formula, shape, statement.target)
+        self.stage_of |= dict.fromkeys(steps, self.stages.add(statement, shape, order, earliest))
 
 
 def _caller(step: Value) -> Callable[..., Any]:
@@ -402,62 +264,6 @@ def _moves_into(piece: Any, target: View) -> bool:
     target.buffer.writers += piece.buffer.writers
     target.buffer.is_movable = piece.buffer.is_movable = False
     return True
-
-
-def _lookups(statement: Statement) -> list[View]:
-    views = [*leaves(statement.formula), *filter(None, [statement.target])]
-    return [positions for view in views for positions, _ in view.lookups]
-
-
-def _reads(statement: Statement) -> list[View]:
-    return [*leaves(statement.formula), *_lookups(statement)]
-
-
-def _still_axes(view: View) -> Shape:
-    return tuple(axis for axis, stride in enumerate(view.strides) if not stride)
-
-
-def _is_product(statement: Statement) -> bool:
-    """A sum of `a * b`, in which each has an axis of the result that the other lacks."""
-    formula = statement.formula
-    if statement.action != "add" or type(formula) is not Formula or formula.name != "multiply":
-        return False
-    if formula.dtype.kind != "f" or any(type(x) is not View or x.lookups for x in formula.operands):
-        return False
-    a, b, summed = ({*_still_axes(view)} for view in (*formula.operands, statement.target))
-    return bool(a - b - summed and b - a - summed)
-
-
-def _is_single(loop: Loop, cost: int) -> bool:
-    """Whether something costly would be done one number at a time, after each row's sum."""
-    is_by_rows = not loop.is_product and len(loop.shape) - 1 in loop.reduced
-    return is_by_rows and cost > _COSTLY and math.prod(loop.shape[:-1]) >= _SHORT_ROW
-
-
-def _hinders(loop: Loop, statement: Statement, cost: int) -> bool:
-    """Whether one of the two would keep the other, a costly one, to the short vectors of a row."""
-    if len(loop.shape) < 2 or not loop.shape[-1] < _SHORT_ROW < math.prod(loop.shape):
-        return False
-    flat = dense(statement.target.buffer if statement.target else None, loop.shape).strides  # type: ignore[arg-type]
-
-    def is_flat(statements: list[Statement]) -> bool:
-        views = [view for s in statements for view in (*_reads(s), s.target) if view]
-        return all(view.strides == flat or not any(view.strides) for view in views)
-
-    was_flat = is_flat(loop.body)
-    return was_flat != is_flat([statement]) and (loop.cost if was_flat else cost) > _COSTLY
-
-
-def _order(formula: Any, shape: Shape, target: View | None = None) -> Shape:
-    """The order of axes in which most of a formula's operands lie in memory."""
-    axes = [axis for axis, n in enumerate(shape) if n != 1]
-    if len(axes) > 1:
-        for views in (leaves(formula), filter(None, [target])):
-            spread = [view.along(shape, axes) for view in views]
-            if orders := [view.order for view in spread if all(view.strides)]:
-                ones = [axis for axis, n in enumerate(shape) if n == 1]
-                return (*ones, *(axes[i] for i in max(orders, key=orders.count)))
-    return tuple(range(len(shape)))
 
 
 def _in_safe_order(program: Program, fallible: list[Value]) -> tuple[list[Value], list[Value]]:

@@ -11,6 +11,7 @@ import functools
 import os
 from collections.abc import Callable
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from .ir import Code
 Row = IntEnum("Row", "KERNEL JOB BYTES PARTS THREADS LENGTH CHUNK ARGUMENTS", start=0)
 Job = IntEnum("Job", "FAILED TURNS_DONE ARRAYS SCRATCH ADDRESSES", start=0)
 
+_FOREVER = 2**62
+_TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__  # as in their C APIs
+
 
 class Arguments:
     """What a kernel reads from its row. It is called as `kernel(row, part)`."""
@@ -27,257 +31,175 @@ class Arguments:
     HEADER = "(ptr %row, i64 %part)"
 
     def __init__(self, code: Code) -> None:
-        self.code, self.job = code, self._field(code, Row.JOB, "ptr")
-        length, chunk = self._field(code, Row.LENGTH), self._field(code, Row.CHUNK)
+        self.code, self.job = code, code.read("%row", Row.JOB, "ptr")
+        length, chunk = code.read("%row", Row.LENGTH), code.read("%row", Row.CHUNK)
         left = code.emit(f"sub i64 {length}, {code.emit(f'mul i64 %part, {chunk}')}")
         is_last = code.emit(f"icmp slt i64 {left}, {chunk}")
         self.count = code.emit(f"select i1 {is_last}, i64 {left}, i64 {chunk}")
 
-    @staticmethod
-    def _field(code: Code, position: int, kind: str = "i64") -> str:
-        return code.emit(f"load {kind}, ptr {code.moved('%row', int(position), 8)}")
-
     def address(self, argument: int) -> str:
         code = self.code
-        array, start, step = (self._field(code, Row.ARGUMENTS + 3 * argument + i) for i in range(3))
-        base = code.emit(f"load ptr, ptr {code.moved(self.job, array, 8)}")
-        return code.moved(code.moved(base, start, 1), "%part", step)
+        array, start, step = (code.read("%row", Row.ARGUMENTS + 3 * argument + i) for i in range(3))
+        return code.moved(code.moved(code.read(self.job, array, "ptr"), start, 1), "%part", step)
 
     def fail(self) -> None:
         self.code.lines.append(f"store atomic i64 1, ptr {self.job} monotonic, align 8")
+
+
+def _run(code: Code) -> str:
+    """For each turn, the rows up to the first without a kernel. Returns 0 if a check failed."""
+    job = code.read("%table", Row.JOB, "ptr")
+    code.write("i64 0", job, Job.FAILED)
+    count, addresses = code.read(job, Job.ARRAYS), code.moved(job, Job.ADDRESSES, 8)
+    with code.loop(code.emit("sub i64 %end, %first")) as index:
+        turn = code.emit(f"add i64 %first, {index}")
+        with code.when(f"icmp ne i64 {count}, 0"), code.loop(count) as i:
+            array = code.read(code.moved("%tuple", _TUPLE_ITEMS, 1), i, "ptr")
+            data = code.read(code.moved(array, _ARRAY_DATA, 1), 0, "ptr")
+            move = code.read(code.moved(addresses, count, 8), i)
+            code.write(f"ptr {code.moved(data, turn, move)}", addresses, i)
+        last = code.emit("call i64 @run_rows(ptr %table)")
+        with code.when(f"icmp ne i64 {code.read(job, Job.FAILED)}, 0"):
+            code.leave(0)
+        code.write(f"i64 {code.emit(f'add i64 {turn}, {last}')}", job, Job.TURNS_DONE)
+    code.leave(1)
+    return "@run(ptr %table, ptr %tuple, i64 %first, i64 %end)"
+
+
+def _run_rows(code: Code) -> str:
+    """Returns the `PARTS` of the closing row: 1 if it ends the turn, and 0 if NumPy goes on."""
+    job, cursor = code.read("%table", Row.JOB, "ptr"), code.allocate("ptr")
+    code.write("ptr %table", cursor)
+    with code.loop(_FOREVER):
+        row = code.read(cursor, 0, "ptr")
+        kernel, parts = code.read(row, Row.KERNEL, "ptr"), code.read(row, Row.PARTS)
+        with code.when(f"icmp eq ptr {kernel}, null"):
+            code.leave(parts)
+        with code.when(f"icmp eq i64 {parts}, 1"):
+            code.emit(f"call i64 {kernel}(ptr {row}, i64 0)")
+        with code.when(f"icmp ne i64 {parts}, 1"):
+            code.emit(f"call i64 @share_out(ptr {row}, i64 {code.read(row, Row.THREADS)})")
+        with code.when(f"icmp ne i64 {code.read(job, Job.FAILED)}, 0"):
+            code.leave()
+        code.write(f"ptr {code.moved(row, code.read(row, Row.BYTES), 1)}", cursor)
+    return "@run_rows(ptr %table)"
+
+
+def _run_share(code: Code) -> str:
+    """One thread's parts of a task."""
+    parts, threads = code.read("%row", Row.PARTS), code.read("%row", Row.THREADS)
+    low = code.emit(f"mul i64 {parts}, %share")
+    first, end = (
+        code.emit(f"udiv i64 {n}, {threads}") for n in (low, code.emit(f"add i64 {low}, {parts}"))
+    )
+    with code.loop(code.emit(f"sub i64 {end}, {first}")) as index:
+        part = code.emit(f"add i64 {first}, {index}")
+        code.emit(f"call i64 {code.read('%row', Row.KERNEL, 'ptr')}(ptr %row, i64 {part})")
+    return "@run_share(ptr %row, i64 %share)"
 
 
 # Each helper thread has a mailbox, which holds ABSENT, FREE, a row that waits for it, or that row
 # plus 1 while it works on it. A thread that posts a row takes it back if the helper has not begun
 # by the time that its own share is done. So nothing depends on a helper being there, and one that
 # has had no work for a few milliseconds simply ends.
-_SOURCE = """
-define internal i64 @field(ptr %numbers, i64 %position) {{
-  %place = getelementptr i64, ptr %numbers, i64 %position
-  %value = load i64, ptr %place
-  ret i64 %value
-}}
-
-define internal void @run_share(ptr %row, i64 %share) {{
-entry:
-  %kernel = load ptr, ptr %row
-  %parts = call i64 @field(ptr %row, i64 {Row.PARTS})
-  %threads = call i64 @field(ptr %row, i64 {Row.THREADS})
-  %low = mul i64 %parts, %share
-  %high = add i64 %low, %parts
-  %first = udiv i64 %low, %threads
-  %end = udiv i64 %high, %threads
-  br label %loop
-loop:
-  %part = phi i64 [%first, %entry], [%next, %loop]
-  call void %kernel(ptr %row, i64 %part)
-  %next = add i64 %part, 1
-  %more = icmp ult i64 %next, %end
-  br i1 %more, label %loop, label %done
-done:
-  ret void
-}}
-
-; Returns the mailbox's content once it is not %old, or else %old after a few milliseconds.
-; A thread that naps while it waits keeps its claim on a busy core, and so tends to get it back
-; at the same time as the thread that it works with.
-define internal i64 @await(ptr %mailbox, i64 %old) {{
-entry:
-  br label %look
-look:
-  %looks = phi i64 [0, %entry], [%next, %same], [%next, %nap]
-  %now = load atomic i64, ptr %mailbox acquire, align 8
-  %next = add i64 %looks, 1
-  %changed = icmp ne i64 %now, %old
-  %tired = icmp eq i64 %next, {PATIENCE}
-  %stop = or i1 %changed, %tired
-  br i1 %stop, label %done, label %same
-same:
-  %phase = and i64 %next, {LOOKS_BETWEEN_NAPS}
-  %is_due = icmp eq i64 %phase, 0
-  br i1 %is_due, label %nap, label %look
-nap:
-  call i32 inttoptr (i64 {nap} to ptr)(i32 1)
-  br label %look
-done:
-  ret i64 %now
-}}
-
-define internal i1 @swap(ptr %mailbox, i64 %old, i64 %new) {{
-  %outcome = cmpxchg ptr %mailbox, i64 %old, i64 %new acq_rel acquire
-  %swapped = extractvalue {{i64, i1}} %outcome, 1
-  ret i1 %swapped
-}}
-
-define internal void @help(ptr %number) {{
-entry:
-  %share = ptrtoint ptr %number to i64
-  %mailbox = getelementptr [16 x i64], ptr inttoptr (i64 {mailboxes} to ptr), i64 %share
-  br label %wait
-wait:
-  %posted = call i64 @await(ptr %mailbox, i64 {FREE})
-  %is_idle = icmp eq i64 %posted, {FREE}
-  br i1 %is_idle, label %retire, label %claim
-claim:
-  %working = add i64 %posted, 1
-  %claimed = call i1 @swap(ptr %mailbox, i64 %posted, i64 %working)
-  br i1 %claimed, label %work, label %wait
-work:
-  %row = inttoptr i64 %posted to ptr
-  call void @run_share(ptr %row, i64 %share)
-  store atomic i64 {FREE}, ptr %mailbox release, align 8
-  br label %wait
-retire:
-  %retired = call i1 @swap(ptr %mailbox, i64 {FREE}, i64 {ABSENT})
-  br i1 %retired, label %done, label %wait
-done:
-  ret void
-}}
-
-; Runs the shares up to %share: it posts the last one, does the others, and then sees to the last.
-define internal void @run_shares(ptr %row, i64 %share) {{
-entry:
-  %is_first = icmp eq i64 %share, 0
-  br i1 %is_first, label %alone, label %post
-post:
-  %mailbox = getelementptr [16 x i64], ptr inttoptr (i64 {mailboxes} to ptr), i64 %share
-  %letter = ptrtoint ptr %row to i64
-  %posted = call i1 @swap(ptr %mailbox, i64 {FREE}, i64 %letter)
-  br i1 %posted, label %others, label %hire
-hire:
-  %was_absent = call i1 @swap(ptr %mailbox, i64 {ABSENT}, i64 %letter)
-  br i1 %was_absent, label %start, label %others
-start:
-  call i64 inttoptr (i64 {start_thread} to ptr)(ptr @help, i64 %share)
-  br label %others
-others:
-  %is_sent = phi i1 [true, %post], [false, %hire], [true, %start]
-  %before = sub i64 %share, 1
-  call void @run_shares(ptr %row, i64 %before)
-  br i1 %is_sent, label %look, label %alone
-look:
-  %content = load atomic i64, ptr %mailbox acquire, align 8
-  %is_unread = icmp eq i64 %content, %letter
-  br i1 %is_unread, label %take_back, label %wait
-take_back:
-  %is_back = call i1 @swap(ptr %mailbox, i64 %letter, i64 {FREE})
-  br i1 %is_back, label %alone, label %wait
-wait:
-  %working = add i64 %letter, 1
-  %now = call i64 @await(ptr %mailbox, i64 %working)
-  %is_busy = icmp eq i64 %now, %working
-  br i1 %is_busy, label %wait, label %done
-alone:
-  call void @run_share(ptr %row, i64 %share)
-  br label %done
-done:
-  ret void
-}}
-
-; Runs the rows from %table to the first without a kernel, for each turn from %first to %end.
-; That row has 1 part if it ends the turn, and 0 if NumPy goes on. Returns 0 if a check failed.
-define i64 @run(ptr %table, ptr %tuple, i64 %first, i64 %end) {{
-entry:
-  %job.place = getelementptr i64, ptr %table, i64 {Row.JOB}
-  %job = load ptr, ptr %job.place
-  store i64 0, ptr %job
-  %count = call i64 @field(ptr %job, i64 {Job.ARRAYS})
-  %addresses = getelementptr i64, ptr %job, i64 {Job.ADDRESSES}
-  %moves = getelementptr i64, ptr %addresses, i64 %count
-  %items = getelementptr i8, ptr %tuple, i64 {TUPLE_ITEMS}
-  br label %turn
-turn:
-  %now = phi i64 [%first, %entry], [%later, %turn.done]
-  br label %arrays
-arrays:
-  %i = phi i64 [0, %turn], [%i.next, %array]
-  %is_last = icmp eq i64 %i, %count
-  br i1 %is_last, label %rows, label %array
-array:
-  %item = getelementptr ptr, ptr %items, i64 %i
-  %object = load ptr, ptr %item
-  %data.place = getelementptr i8, ptr %object, i64 {ARRAY_DATA}
-  %data = load ptr, ptr %data.place
-  %move.place = getelementptr i64, ptr %moves, i64 %i
-  %move = load i64, ptr %move.place
-  %distance = mul i64 %move, %now
-  %address = getelementptr i8, ptr %data, i64 %distance
-  %address.place = getelementptr ptr, ptr %addresses, i64 %i
-  store ptr %address, ptr %address.place
-  %i.next = add i64 %i, 1
-  br label %arrays
-rows:
-  %row = phi ptr [%table, %arrays], [%row.next, %checked]
-  %kernel = load ptr, ptr %row
-  %is_end = icmp eq ptr %kernel, null
-  br i1 %is_end, label %turn.done, label %task
-task:
-  %parts.place = getelementptr i64, ptr %row, i64 {Row.PARTS}
-  %parts = load i64, ptr %parts.place
-  %is_whole = icmp eq i64 %parts, 1
-  br i1 %is_whole, label %whole, label %in_parts
-whole:
-  call void %kernel(ptr %row, i64 0)
-  br label %checked
-in_parts:
-  %threads = call i64 @field(ptr %row, i64 {Row.THREADS})
-  %last = sub i64 %threads, 1
-  call void @run_shares(ptr %row, i64 %last)
-  br label %checked
-checked:
-  %bytes.place = getelementptr i64, ptr %row, i64 {Row.BYTES}
-  %bytes = load i64, ptr %bytes.place
-  %row.next = getelementptr i8, ptr %row, i64 %bytes
-  %failed = load i64, ptr %job
-  %goes_on = icmp eq i64 %failed, 0
-  br i1 %goes_on, label %rows, label %done
-turn.done:
-  %later = add i64 %now, 1
-  %done.place = getelementptr i64, ptr %job, i64 {Job.TURNS_DONE}
-  %is_final = call i64 @field(ptr %row, i64 {Row.PARTS})
-  %turns = add i64 %now, %is_final
-  store i64 %turns, ptr %done.place
-  %again = icmp ult i64 %later, %end
-  br i1 %again, label %turn, label %done
-done:
-  %outcome = phi i64 [0, %checked], [1, %turn.done]
-  ret i64 %outcome
-}}
-"""
-_TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__  # as in their C APIs
+_ABSENT, _FREE = 0, 2
+_MAILBOX_BYTES = 128  # so that no two share a cache line
 
 
-def source(mailboxes: int) -> str:
-    def address(function: object) -> int | None:
-        return ctypes.cast(function, ctypes.c_void_p).value  # type: ignore[arg-type]
+def _share_out(code: Code) -> str:
+    """The first `count` shares: post the last, run the others, then see to the last."""
+    share = code.emit("sub i64 %count, 1")
+    mailbox, letter = _mailbox(code, share), code.emit("ptrtoint ptr %row to i64")
+    with code.when(f"icmp ne i64 {share}, 0"):
+        with code.when(_swap(code, mailbox, _ABSENT, _FREE)):
+            start = _c_function(ctypes.pythonapi.PyThread_start_new_thread)
+            code.emit(f"call i64 {start}(ptr @help, i64 {share})")
+        is_posted = code.emit(_swap(code, mailbox, _FREE, letter))
+        code.emit(f"call i64 @share_out(ptr %row, i64 {share})")
+        with code.when(f"icmp eq i1 {is_posted}, true"):
+            is_back = code.emit(_swap(code, mailbox, letter, _FREE))
+            with code.when(f"icmp eq i1 {is_back}, false"), code.loop(_FOREVER):
+                working = code.emit(f"add i64 {letter}, 1")
+                now = code.emit(f"call i64 @await(ptr {mailbox}, i64 {working})")
+                with code.when(f"icmp ne i64 {now}, {working}"):
+                    code.leave()
+    code.emit(f"call i64 @run_share(ptr %row, i64 {share})")
+    return "@share_out(ptr %row, i64 %count)"
 
+
+def _help(code: Code) -> str:
+    """The life of a helper thread."""
+    mailbox = _mailbox(code, "%share")
+    with code.loop(_FOREVER):
+        letter = code.emit(f"call i64 @await(ptr {mailbox}, i64 {_FREE})")
+        with (
+            code.when(f"icmp eq i64 {letter}, {_FREE}"),
+            code.when(_swap(code, mailbox, _FREE, _ABSENT)),
+        ):
+            code.leave()
+        working = code.emit(f"add i64 {letter}, 1")
+        with (
+            code.when(f"icmp ne i64 {letter}, {_FREE}"),
+            code.when(_swap(code, mailbox, letter, working)),
+        ):
+            row = code.emit(f"inttoptr i64 {letter} to ptr")
+            code.emit(f"call i64 @run_share(ptr {row}, i64 %share)")
+            code.lines.append(f"store atomic i64 {_FREE}, ptr {mailbox} release, align 8")
+    return "@help(i64 %share)"
+
+
+def _await(code: Code) -> str:
+    """The mailbox's content once it is not `old`, or else `old` after a few milliseconds.
+
+    A thread that naps while it waits keeps its claim on a busy core. So it tends to get the core
+    back at the same time as the thread that it works with.
+    """
     nap = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).usleep
-    return _SOURCE.format(
-        Row=Row,
-        Job=Job,
-        ABSENT=0,
-        FREE=2,
-        PATIENCE=2**22,
-        LOOKS_BETWEEN_NAPS=2**17 - 1,
-        TUPLE_ITEMS=_TUPLE_ITEMS,
-        ARRAY_DATA=_ARRAY_DATA,
-        mailboxes=mailboxes,
-        nap=address(nap),
-        start_thread=address(ctypes.pythonapi.PyThread_start_new_thread),
-    )
+    with code.loop(32):
+        with code.loop(2**17):
+            now = code.emit("load atomic i64, ptr %mailbox acquire, align 8")
+            with code.when(f"icmp ne i64 {now}, %old"):
+                code.leave(now)
+        code.emit(f"call i32 {_c_function(nap)}(i32 1)")
+    code.leave("%old")
+    return "@await(ptr %mailbox, i64 %old)"
+
+
+def _swap(code: Code, mailbox: str, old: int | str, new: int | str) -> str:
+    """Put `new` into the mailbox if it holds `old`, in one step. Returns a test for success."""
+    outcome = code.emit(f"cmpxchg ptr {mailbox}, i64 {old}, i64 {new} acq_rel acquire")
+    return f"extractvalue {{i64, i1}} {outcome}, 1"
+
+
+def _mailbox(code: Code, share: str) -> str:
+    return code.moved(f"inttoptr (i64 {_mailboxes()} to ptr)", share, _MAILBOX_BYTES)
+
+
+@functools.cache
+def _mailboxes() -> int:
+    """They are never freed, since a helper may outlive the interpreter."""
+    size, number = _MAILBOX_BYTES * machine.MOST_THREADS, ctypes.c_size_t
+    allocate = ctypes.PYFUNCTYPE(number, number, number)(("PyMem_RawCalloc", ctypes.pythonapi))
+    address: int = allocate(1, size)
+    if hasattr(os, "register_at_fork"):  # a child has no helpers
+        os.register_at_fork(after_in_child=lambda: ctypes.memset(address, _ABSENT, size))
+    return address
+
+
+def _c_function(function: Any) -> str:
+    return f"inttoptr (i64 {ctypes.cast(function, ctypes.c_void_p).value} to ptr)"
+
+
+def source() -> str:
+    writers = _run, _run_rows, _run_share, _share_out, _help, _await
+    return "".join((code := Code()).function(write(code)) for write in writers)
 
 
 @functools.cache
 def runner() -> Callable[[int, tuple[object, ...], int, int], int]:
     """`run(table, arrays, first, end)`. Other Python threads go on while it works."""
     _check_layouts()
-    size = 128 * machine.MOST_THREADS  # each mailbox has its own cache lines
-    calloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
-    mailboxes = calloc(("PyMem_RawCalloc", ctypes.pythonapi))(1, size)  # helpers may outlive Python
-    if hasattr(os, "register_at_fork"):  # a child has no helpers
-        os.register_at_fork(after_in_child=lambda: ctypes.memset(mailboxes, 0, size))
-    with machine.lock:
-        [address] = machine.load(source(mailboxes), ["run"], machine.host())
+    [address] = machine.load(source(), ["run"], machine.host())
     number = ctypes.c_ssize_t
     return ctypes.CFUNCTYPE(number, number, ctypes.py_object, number, number)(address)
 

@@ -124,7 +124,9 @@ class Schedule:
             rows = _row_axis(loop, vector)
             height = self.machine.registers * 3 // 4 // -(-widths[vector] // lanes)
             length = chunk if rows == split else loop.shape[rows]
-            widths[rows] = -(-length // -(-length // min(height, self.machine.registers // 2)))  # tiles of even height
+            widths[rows] = -(
+                -length // -(-length // min(height, self.machine.registers // 2))
+            )  # tiles of even height
         self._add_task(loop, (*widths,), vector, split, chunk, threads)
 
     def _packing(self, loop: Loop, factors: list[View], vector: int, columns: int) -> Loop:
@@ -272,10 +274,11 @@ def _cost(loop: Loop, axis: int, lanes: int, uses: Counter[Any]) -> float:
 
 def _is_scattered(factor: View, loop: Loop, vector: int) -> bool:
     """Whether it pays to copy a factor, so that the vectors that a tile needs follow each other."""
-    if factor.strides[vector] != 1 or vector in loop.reduced:
+    if factor.strides[vector] not in (0, 1) or vector in loop.reduced:
         return factor.strides[vector] not in (0, 1)
-    is_far = abs(factor.strides[loop.reduced[-1]]) * factor.dtype.itemsize >= 512
-    return is_far and math.prod(loop.shape) >= 256 * _extent(factor)
+    distance = abs(factor.strides[loop.reduced[-1]]) * factor.dtype.itemsize
+    far, often = (512, 256) if factor.strides[vector] else (2048, 512)
+    return distance >= far and math.prod(loop.shape) >= often * _extent(factor)
 
 
 def _lanes(loop: Loop, axis: int, lanes: int) -> int:

@@ -77,7 +77,8 @@ class Table:
                 starts.append(len(rows))
         self._rows = np.array(rows + self._end(is_final=True), np.int64)
         self._starts = [self._rows.ctypes.data + 8 * start for start in starts]
-        self._run = runtime.runner()
+        with machine.lock:
+            self._run = runtime.runner()
 
     def _place(self, buffer: Buffer) -> tuple[int, int]:
         """Where the job keeps the address of a buffer's array, and how far into that it starts."""
