@@ -67,6 +67,10 @@ def test_features_as_people_hold_them(data):
     np.testing.assert_allclose(fitted(data).predict_proba(data), fitted().predict_proba(X))
 
 
+def test_labels_may_be_a_list_of_tensors():
+    assert fitted(y=[*tg.Tensor(y)]).loss_history == fitted().loss_history
+
+
 def test_a_flat_list_is_one_feature_or_one_sample():
     assert fitted(X[:, 1]).score(X[:, 1], y) == fitted(X[:, 1:]).score(X[:, 1:], y)
     np.testing.assert_allclose(fitted().predict_proba(X[3]), fitted().predict_proba(X[3:4]))
@@ -97,7 +101,8 @@ def test_the_graph_shows_the_sigmoid(tmp_path):
     model = fitted()
     for scale in (1, 1000):
         tg.draw(model.loss(scale * X, y), tmp_path / "graph.svg")
-        assert ">sigmoid<" in (tmp_path / "graph.svg").read_text("utf-8")
+        picture = (tmp_path / "graph.svg").read_text("utf-8")
+        assert all(f">{op}<" in picture for op in ("matmul", "add", "sigmoid"))
 
 
 def test_threshold():

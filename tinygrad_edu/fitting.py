@@ -35,7 +35,8 @@ def refuse_missing(name: str, data: Any, noun: str = "value") -> None:
         missing = np.asarray(data.isna())
     else:
         array = np.array(data, object) if isinstance(data, list | tuple) else np.asarray(data)
-        missing = _is_gap(array) if array.dtype == object else array != array
+        is_gap = np.vectorize(_is_gap, otypes=[bool])
+        missing = is_gap(array) if array.dtype == object else array != array
         missing |= getattr(data, "mask", False)
     if missing.any():
         raise ValueError(
@@ -44,5 +45,8 @@ def refuse_missing(name: str, data: Any, noun: str = "value") -> None:
         )
 
 
-# pandas' NA compares as neither True nor False.
-_is_gap = np.vectorize(lambda item: item is None or str(item == item) != "True", otypes=[bool])
+def _is_gap(item: Any) -> bool:
+    try:
+        return item is None or not item == item  # noqa: SIM201 (a masked entry is neither)
+    except TypeError:  # pandas' NA
+        return True

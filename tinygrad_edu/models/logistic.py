@@ -49,7 +49,7 @@ class LogisticRegression(nn.Module):
     def loss(self, X: Any, y: Any) -> Tensor:
         """The mean cross-entropy, with its graph: to draw, explain or check."""
         features, targets = self._examples(X, y)
-        probabilities: Tensor = ops.sigmoid(self(features))
+        probabilities = ops.sigmoid(self.forward(features))  # not self(...), which is drawn folded
         return nn.binary_cross_entropy(probabilities, targets)
 
     @undone_on_error

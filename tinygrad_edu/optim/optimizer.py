@@ -84,7 +84,7 @@ class Optimizer:
         if "params" not in param_group:
             raise ValueError(f"a parameter group needs 'params', but has only {[*param_group]}")
         group = ParamGroup({**self.defaults, **param_group})
-        refuse_untrainable(self.parameters() + group.params)
+        refuse_untrainable([*group.params, *set(group.params).intersection(self.parameters())])
         self.param_groups.append(group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
