@@ -255,7 +255,8 @@ def test_a_cross_entropy_by_hand_is_stuck_only_where_it_is_wrong():
 
     margins = 100.0 * (2 * LABELS[:, None] - 1)
     assert found(loss(margins @ leaf([[1.0]]))) == []
-    assert found(loss(margins @ leaf([[-1.0]]))) == [("saturated", "sigmoid")]
+    wrong = found(loss(margins / 100 @ leaf([[-100.0]])))
+    assert wrong == [("overconfident", "matmul"), ("saturated", "sigmoid")]
 
 
 @pytest.mark.parametrize(
@@ -294,6 +295,6 @@ def test_a_layer_in_a_loop_over_samples_is_reported_once():
 
 def test_two_dead_layers_without_names_are_both_reported():
     X, V = np.random.default_rng(0).normal(size=(32, 4)), tg.Tensor(np.ones((8, 1)), True)
-    branches = [tg.relu(X @ tg.Tensor(np.full((4, 8), 0.1), True) - 50) @ V for _ in range(2)]
+    branches = [tg.relu(X @ leaf(normal(4, 8)) - 50) @ V for _ in range(2)]
     findings = tg.diagnose(((sum(branches) - 1) ** 2).mean())
     assert [finding.kind for finding in findings] == ["dead", "dead"]

@@ -4,6 +4,8 @@ An activation is a run of elementwise ops on one tensor, so `1 / (1 + np.exp(-z)
 `sigmoid(z)`. Replaying the run on a grid of inputs shows its shape.
 """
 
+import functools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,30 +13,66 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Array, Node
-from ..tensors import Tensor, backpropagate
+from .behaviour import Use, replayed_gradient
+from .network import Network
 from .probing import Curve
-from .reading import constants_of, name_of, sources_of
+from .reading import constants_of, sources_of
 
 _GRID = np.sinh(np.linspace(-6.5, 6.5, 1301))  # from -333 to 333, and dense near 0
 _LONGEST_RUN = 16
-_SCALINGS = ("add", "subtract", "multiply", "negative", "copy", "astype")
 
 
 @dataclass(frozen=True, eq=False)
 class Activation:
     source: Node  # what it is applied to
-    end: Node
     steps: list[Node]
-    saturates: bool  # flat on both sides, like a sigmoid; otherwise on one, like a ReLU
-    slopes: Array  # at each element, as a share of the function's steepest
+    node: Node  # the step to name in a finding
+    curve: Curve
+    unit_axis: int
 
     @property
-    def node(self) -> Node:
-        """The step to name in a finding."""
-        if len(self.steps) > 1 and not _is_scaling(self.end) and len(self.end.tracked) > 1:
-            return self.end
-        bends = [step for step in self.steps if not _is_scaling(step)] or self.steps
-        return next((s for s in bends if name_of(s) in ("sigmoid", "tanh", "relu")), bends[-1])
+    def end(self) -> Node:
+        return self.steps[-1]
+
+    @property
+    def flat_sides(self) -> int:
+        return sum(self.curve.flat_sides(1e-3 * self.curve.steepest))
+
+    @property
+    def has_corner(self) -> bool:
+        return self.curve.slope_at(-0.1) == 0 or self.curve.slope_at(0.1) == 0
+
+    @property
+    def saturates(self) -> bool:
+        """Like a sigmoid. A capped ReLU is off for half of its inputs by design, so not that."""
+        return self.flat_sides == 2 and not self.curve.slope_at(-0.1) == 0 < self.curve.slope_at(
+            0.1
+        )
+
+    @functools.cached_property
+    def slopes(self) -> Array:
+        """At each element, as a share of the function's steepest."""
+        ones = np.ones(self.end.value.shape)
+        slopes = replayed_gradient(self.source, self.source.value, self.steps, ones)
+        shares: Array = np.abs(slopes) / self.curve.steepest
+        return shares
+
+
+def activations_by_layer(network: Network) -> list[list[Activation]]:
+    """Oldest first. A layer that a loop meets many times has an activation for each turn."""
+    layers = defaultdict(list)
+    for activation in reversed([*_Finder(network).activations()]):
+        before, shape = network.layer_before.get(activation.source), activation.end.value.shape
+        weights = before.parameter.notes if before and before.parameter else activation.node
+        layers[weights, activation.node.op, shape[1:], activation.unit_axis].append(activation)
+    return list(layers.values())
+
+
+def slopes_by_unit(turns: list[Activation]) -> Array:
+    """A row for each sample, in all turns, and a column for each unit."""
+    moved = [np.moveaxis(np.atleast_1d(turn.slopes), turn.unit_axis, -1) for turn in turns]
+    units = moved[0].shape[-1]
+    return np.concatenate([x.reshape(-1, units) for x in moved if x.shape[-1] == units])
 
 
 class _Run(NamedTuple):
@@ -42,69 +80,77 @@ class _Run(NamedTuple):
     steps: frozenset[Node]
 
 
-def find_activations(nodes: list[Node]) -> Iterator[Activation]:
-    """The activations, last first, among a graph's ops, which run from the oldest to the output."""
-    runs: dict[Node, _Run] = {}
-    ends = {nodes[-1]}
-    for node in nodes:
-        if run := _run_through(node, runs):
-            runs[node] = run
-        ends.update(s for s in sources_of(node) if not run or s not in run.steps)
-    for end in reversed(nodes):
-        if end in ends and end in runs and not all(map(_is_scaling, runs[end].steps)):
-            steps = sorted(runs[end].steps, key=lambda step: step.serial)
-            if activation := _judged(runs[end].source, steps):
-                yield activation
-            elif len(end.tracked) == 1:  # in relu(z) ** 2 the activation ends a step earlier
-                ends.update(sources_of(end))
+class _Finder:
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.is_scaling = functools.cache(self._is_scaling)
 
+    def activations(self) -> Iterator[Activation]:
+        """The last one comes first."""
+        runs: dict[Node, _Run] = {}
+        ends = {self.network.output}
+        for node in self.network.nodes:
+            if run := self._run_through(node, runs):
+                runs[node] = run
+            ends.update(s for s in sources_of(node) if not run or s not in run.steps)
+        for end in reversed(self.network.nodes):
+            if end in ends and end in runs and not all(map(self.is_scaling, runs[end].steps)):
+                source, steps = runs[end].source, sorted(runs[end].steps, key=lambda s: s.serial)
+                if curve := _curve(source, steps):
+                    yield Activation(source, steps, self._chief(steps), curve, self._axis(source))
+                elif len(end.tracked) == 1:  # in relu(z) ** 2 the activation ends a step earlier
+                    ends.update(sources_of(end))
 
-def _is_scaling(node: Node) -> bool:
-    """Whether the op only scales or shifts its one variable input."""
-    name = name_of(node)
-    linear = name in _SCALINGS or (name == "divide" and node.tracked == [0])
-    constants = constants_of(node).values()
-    return linear and len(node.tracked) == 1 and not any(map(np.ndim, constants))
+    def _is_scaling(self, node: Node) -> bool:
+        """Whether the op only scales or shifts its one variable input."""
+        if len(node.tracked) != 1 or any(map(np.ndim, constants_of(node).values())):
+            return False
+        return self.network.is_affine(node) and self.network.is_elementwise(node)
 
+    def _is_shift(self, node: Node) -> bool:
+        return self.is_scaling(node) and bool(Use.at(node).result({node.tracked[0]: np.zeros(1)}))
 
-def _run_through(node: Node, runs: dict[Node, _Run]) -> _Run | None:
-    """The run that `node` continues or starts, or None if the op is not elementwise."""
-    inputs = sources_of(node)
-    if not node.value.size or any(x.value.shape != node.value.shape for x in inputs):
+    def _run_through(self, node: Node, runs: dict[Node, _Run]) -> _Run | None:
+        """The run that `node` continues or starts, or None if the op is not elementwise."""
+        inputs = sources_of(node)
+        if not node.value.size or any(x.value.shape != node.value.shape for x in inputs):
+            return None
+        if inputs[0] not in runs and self._is_shift(node):
+            return None  # like a bias, it belongs to the layer before
+        for source in (runs[inputs[0]].source if inputs[0] in runs else None, *inputs):
+            inner = [x for x in inputs if x is not source]
+            if source is None or not all(x in runs and runs[x].source is source for x in inner):
+                continue
+            steps = frozenset().union(*(runs[x].steps for x in inner))
+            repeats = len(node.inputs) == 1 and any(step.op is node.op for step in steps)
+            if len(steps) < _LONGEST_RUN and not repeats and self._follows(node, source):
+                return _Run(source, steps | {node})
         return None
-    if _is_scaling(node) and inputs[0] not in runs and name_of(node) in ("add", "subtract"):
-        return None  # a shift, like a bias, belongs to the layer before
-    for source in (runs[inputs[0]].source if inputs[0] in runs else None, *inputs):
-        inner = [x for x in inputs if x is not source]
-        if source is None or not all(x in runs and runs[x].source is source for x in inner):
-            continue
-        steps = frozenset().union(*(runs[x].steps for x in inner))
-        repeats = len(node.inputs) == 1 and any(step.op is node.op for step in steps)
-        if len(steps) < _LONGEST_RUN and not repeats and _is_elementwise(node, source):
-            return _Run(source, steps | {node})
-    return None
+
+    def _follows(self, node: Node, source: Node) -> bool:
+        """Whether each element of the node depends on that element of `source` alone."""
+        on_grid = (_on_grid(constant, source.value) for constant in constants_of(node).values())
+        return all(x is not None for x in on_grid) and self.network.is_elementwise(node)
+
+    def _chief(self, steps: list[Node]) -> Node:
+        """The step that joins two branches, or is an activation on its own, or bends last."""
+        if len(steps) == 1 or len(steps[-1].tracked) > 1:
+            return steps[-1]
+        bends = [step for step in steps if not self.is_scaling(step)]
+        whole = (s for s in bends if len(s.tracked) == 1 and _curve(sources_of(s)[0], [s]))
+        return next(whole, bends[-1])
+
+    def _axis(self, source: Node) -> int:
+        """The axis along which the units lie: that of the layer before, if it is still there."""
+        shape = source.value.shape
+        if layer := self.network.layer_before.get(source):
+            for axis in (layer.unit_axis - layer.node.value.ndim, layer.unit_axis):
+                if -len(shape) <= axis < len(shape) and shape[axis] == layer.units:
+                    return axis
+        return 1 if len(shape) == 4 else -1
 
 
-def _is_elementwise(node: Any, source: Node) -> bool:
-    if _is_scaling(node):
-        return True
-    seen = source.value
-    if any(_on_grid(constant, seen) is None for constant in constants_of(node).values()):
-        return False
-    # Such an op gives the same for a few elements alone as for the whole array.
-    few = [
-        np.ravel(x)[:-4:-1] if np.shape(x) == node.value.shape else x
-        for x in (node.value, *node.input_values)
-    ]
-    try:
-        alone = node.op.forward(*few[1:], **node.options)
-        single = node.op.forward(*(x[:1] if np.ndim(x) else x for x in few[1:]), **node.options)
-        return alone.shape == few[0].shape and np.allclose([*alone, *single], [*few[0], few[0][0]])
-    except Exception:  # whatever it raises, it needs its input's shape
-        return False
-
-
-def _on_grid(constant: Array, seen: Array) -> Array:
+def _on_grid(constant: Array, seen: Array) -> Any:
     """What a constant would be on the grid, if it is one number or a mask such as `z > 0`."""
     if np.size(constant) == 1:
         return np.ravel(constant)[0]
@@ -123,38 +169,20 @@ def _on_grid(constant: Array, seen: Array) -> Array:
     return np.where(np.clip(0, low, high) < _GRID, above, below) if low < high else None
 
 
-def _judged(source: Node, steps: list[Any]) -> Activation | None:
-    end = steps[-1]
-    seen, curves = source.value, {source: _GRID}
-    try:
-        for step in steps:
-            operands = {p: _on_grid(value, seen) for p, value in constants_of(step).items()}
-            operands |= {p: curves[step.inputs[p]] for p in step.tracked}
-            curves[step] = step.op.forward(*map(operands.get, sorted(operands)), **step.options)
-    except (ValueError, ArithmeticError):  # not defined for all numbers, so no activation
-        return None
-    curve = Curve(_GRID, curves[end])
-    steepest, values = curve.steepest, curve.values
-    near_zero = curve.slopes[np.abs(_GRID[1:]) < 20].max()
-    if not 0 < steepest <= 2 * near_zero < np.inf:  # no exp, log or square
-        return None
-    flat_sides = sum(curve.flat_sides(1e-3 * steepest))
-    if not flat_sides or abs(values[-1] - values[0]) < np.ptp(values) / 2:  # no bump
-        return None
-    ones = np.ones(end.value.shape, end.value.dtype)[()]
-    local = np.abs(_slopes_along(source, steps, ones)) / steepest
-    # A capped ReLU is off for half of its inputs by design, which is no saturation.
-    is_rectifier = flat_sides == 1 or curve.slope_at(-0.1) == 0 < curve.slope_at(0.1)
-    return Activation(source, end, steps, not is_rectifier, local)
-
-
-def _slopes_along(source: Node, steps: list[Any], ones: Array) -> Array:
-    """The run's own slopes, from a copy of it that is cut off from the rest of the graph."""
-    copies = {source: Tensor(source.value, requires_grad=True)}
+def _curve(source: Node, steps: list[Node]) -> Curve | None:
+    """The function that the steps compute, if it has the shape of an activation."""
+    curves = {source: _GRID}
     for step in steps:
-        operands = [
-            copies[x] if p in step.tracked else step.input_values[p]
-            for p, x in enumerate(step.inputs)
-        ]
-        copies[step] = step.op(*operands, **step.options)
-    return backpropagate(copies[steps[-1]].node, ones)[copies[source].node]
+        operands = {p: _on_grid(value, source.value) for p, value in constants_of(step).items()}
+        curves[step] = Use.at(step).result(
+            operands | {p: curves[step.inputs[p]] for p in step.tracked}
+        )
+        if curves[step].shape != _GRID.shape:
+            return None
+    curve = Curve(_GRID, curves[steps[-1]].astype(float))
+    near_zero = curve.slopes[np.abs(_GRID[1:]) < 20].max()
+    if not 0 < curve.steepest <= 2 * near_zero < np.inf:  # no exp, log or square
+        return None
+    rise = abs(curve.values[-1] - curve.values[0])
+    is_straight = curve.slopes.min() > 0.99 * curve.steepest
+    return None if is_straight or rise < np.ptp(curve.values) / 2 else curve  # and no bump

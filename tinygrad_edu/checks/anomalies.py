@@ -15,9 +15,9 @@ from ..core import Array, Node, Observer, Op, next_serial, using, value_of
 from ..core.backprop import sweep
 from ..core.mode import Sent
 from ..core.operands import user_frame
-from .nonfinite import backward_birth, describe_birth, fix_for
-
-_BLOWS_UP = ("log", "log1p", "exp", "expm1", "divide", "reciprocal", "power")
+from .behaviour import Use
+from .domains import acts_elementwise, birth_of
+from .nonfinite import backward_birth
 
 
 class AnomalyError(FloatingPointError):
@@ -46,7 +46,7 @@ class _Guard(Observer):
     def __init__(self) -> None:
         self._calls: deque[tuple[int, str, int]] = deque(maxlen=1_000_000)  # serial, file, line
 
-    def evaluate(self, op: Op, values: list[Array], options: dict[str, Any]) -> Array:
+    def evaluate(self, op: Op, values: list[Array], options: dict[str, Any]) -> Any:
         with using(observer=self.outer), np.errstate(all="ignore"):  # inner ops are its business
             output = super().evaluate(op, values, options)
         frame = user_frame()[0]
@@ -55,13 +55,15 @@ class _Guard(Observer):
             self._calls.append((next_serial(), *line))
         if not isinstance(output, np.ndarray | np.generic) or np.isfinite(output).all():
             return output
-        was_given = any(np.isinf(value).any() for value in values)
-        if was_given and op.name in _BLOWS_UP:  # elementwise, so a mask excuses its own place only
-            was_given = functools.reduce(np.logical_or, map(np.isinf, values))
-        bad = np.where(was_given, np.isnan(output), ~np.isfinite(output))
-        if bad.any() and not _in_backward():
-            message, causes = describe_birth(op.name, output, values, bad)
-            raise AnomalyError(f"{message}. Fix: {fix_for(op.name, causes)}.", op.name, *line)
+        with using(observer=None):
+            use, result = Use(op, values, options), np.asarray(output)
+            was_given: Any = any(np.isinf(value).any() for value in values)
+            if was_given and acts_elementwise(use):  # then a mask excuses its own place only
+                was_given = functools.reduce(np.logical_or, map(np.isinf, values))
+            bad = np.where(was_given, np.isnan(result), ~np.isfinite(result))
+            if bad.any() and not _in_backward():
+                birth = birth_of(use, op.name, result, bad)
+                raise AnomalyError(f"{birth.message}. Fix: {birth.fix}.", op.name, *line)
         return output
 
     def sent_back(self, node: Node, grad: Array, sent: list[Sent]) -> None:
@@ -69,7 +71,8 @@ class _Guard(Observer):
         for position, _, gradient in sent:
             part = value_of(gradient)
             if isinstance(part, np.ndarray | np.generic) and not np.isfinite(part).all():
-                finding = backward_birth(node, position, ~np.isfinite(part), part)
+                with using(observer=None):
+                    finding = backward_birth(node, position, ~np.isfinite(part), part)
                 earlier = (call[1:] for call in reversed(self._calls) if call[0] < node.serial)
                 message = f"{finding.message}. Fix: {finding.fix}."
                 raise AnomalyError(message, finding.op, *next(earlier, ("", 0)))

@@ -1,6 +1,6 @@
 """Sorts the arguments of `gradcheck` into variables to check, and data to pass on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Number
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from ..core import Array, value_of
 from ..tensors import Tensor
 from ..trees import leaves, leaves_like, rebuilt
+from .reading import named_tensors
 from .reports import with_shape_of
 from .sandbox import widened
 
@@ -23,7 +24,7 @@ class Arguments:
         self.integers: list[int] = []  # the slots of those that are held fixed
         self._wrt_keys = list(wrt) if isinstance(wrt, Mapping) else None
         self.notes: list[str] = []
-        self.names = self._choose_inputs(keep_arrays) if wrt is None else _named(wrt)
+        self.names = self._choose_inputs(keep_arrays) if wrt is None else named_tensors(wrt, "wrt=")
         if not any(variable.size for variable in self.names):
             raise ValueError(
                 "gradcheck found no numbers to vary: pass the function's inputs after it, or the "
@@ -99,21 +100,3 @@ class Arguments:
             )
         named = zip(parts, self.names.items(), strict=True)
         return [with_shape_of(variable, part, name) for part, (variable, name) in named]
-
-
-def _named(wrt: Any) -> dict[Tensor, str]:
-    if hasattr(wrt, "named_parameters"):
-        wrt = wrt.named_parameters()
-    if isinstance(wrt, Tensor | np.ndarray) or not isinstance(wrt, Iterable):
-        wrt = [wrt]
-    names = {}
-    for position, item in enumerate(wrt.items() if isinstance(wrt, Mapping) else wrt):
-        name, tensor = item if isinstance(item, tuple) and len(item) == 2 else (None, item)
-        if not isinstance(tensor, Tensor) or tensor.dtype.kind != "f":
-            found = f"dtype {tensor.dtype}" if isinstance(tensor, Tensor) else type(tensor).__name__
-            raise TypeError(
-                f"wrt= expected the float Tensors that the function uses, but found {found}: "
-                "pass plain arrays as inputs, after the function"
-            )
-        names[tensor] = str(name or tensor.name or f"wrt[{position}]")
-    return names

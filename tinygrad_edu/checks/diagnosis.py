@@ -1,72 +1,68 @@
 """`diagnose`: why is the model not learning?"""
 
-from collections import defaultdict
+import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from ..core import Array, Node, Observer, using
-from ..core.mode import Sent
-from ..tensors import Tensor, backpropagate
-from .activations import find_activations
+from ..core import using
+from ..tensors import Tensor
+from . import mistakes
+from .activations import activations_by_layer
+from .collapsing import linear_layers
+from .depth import uneven_gradients
 from .findings import Finding
-from .layers import uneven_gradients
+from .logits import Logits, find_logits, mean_loss
+from .network import Network
 from .nonfinite import born_backward, born_forward
-from .reading import history
-from .units import stuck_units
+from .reading import named_tensors
+from .units import stuck_units, target_of
+
+_SURE_AND_RIGHT = 0.05  # a classifier this good has driven its units flat on purpose
 
 
-def diagnose(output: Tensor) -> list[Finding]:
+def diagnose(output: Tensor, parameters: Any = ()) -> list[Finding]:
     """What keeps the graph behind `output`, usually a loss, from learning. Empty if nothing does.
 
-    It runs a backward pass of its own, and leaves `.grad` alone.
+    It runs a backward pass of its own, and leaves `.grad` alone. It knows the parameters of the
+    modules that were called. Pass any others, as a list, a dict or an optimizer, to hear of those
+    that the loss does not reach.
 
     >>> x = Tensor([4.0, 0.0], requires_grad=True)
     >>> [(finding.kind, finding.op, finding.value) for finding in diagnose(x.sqrt().sum())]
     [('non-finite', 'sqrt', 0.0)]
     """
-    if not isinstance(output, Tensor):
-        raise TypeError(
-            f"diagnose expected a Tensor such as the loss, but found {type(output).__name__}: "
-            "pass the result of the forward pass, without .item() or .numpy()"
-        )
-    if not output.requires_grad:
-        raise ValueError(
-            "diagnose found a constant, with no graph behind it: create the parameters with "
-            "requires_grad=True, and compute the output outside no_grad()"
-        )
-    if output.op is None:
-        return []
-    end = output.node
     with using(recording=True, observer=None), np.errstate(all="ignore"):
-        if findings := born_forward(end):
-            return findings  # everything after a NaN is noise
-        gradients, spoiled_by = _sweep(end)
-        nodes = history([end])
-        activations = list(find_activations(nodes))[::-1]
-        return [
-            *born_backward(end, gradients, spoiled_by),
-            *stuck_units(activations, nodes),
-            *uneven_gradients(nodes, gradients, {activation.end for activation in activations}),
-        ]
+        network, named = Network(output, "diagnose"), named_tensors(parameters, "diagnose")
+        # Everything after a NaN is noise.
+        return born_forward(network.output) or [*_findings(network, named)]
 
 
-class _Spoiling(Observer):
-    """Lists, for each node, the ops that sent it a NaN or an infinity."""
+def _findings(network: Network, parameters: dict[Tensor, str]) -> Iterator[Finding]:
+    """Causes come before their symptoms."""
+    if not np.isfinite([np.abs(network.gradient(x)).max(initial=0) for x in network.leaves]).all():
+        yield from born_backward(network.output, network.seed)
+    layers = activations_by_layer(network)
+    activations = [activation for turns in layers for activation in turns]
+    logits = [*find_logits(network)]
+    yield from mistakes.disconnected(network, parameters)
+    if not _fits(network, logits):
+        yield from mistakes.unscaled(network, is_linear=not activations and not logits)
+    yield from mistakes.symmetric(network)
+    yield from linear_layers(network, activations)
+    yield from mistakes.double_softmax(network, logits, activations)
+    yield from mistakes.overconfident(logits)
+    if not mean_loss(logits) < _SURE_AND_RIGHT:
+        yield from stuck_units(network, layers, logits)
+    yield from uneven_gradients(network, {activation.end for activation in activations})
 
-    def __init__(self) -> None:
-        self.spoiled_by: dict[Node, list[Node]] = defaultdict(list)
 
-    def sent_back(self, node: Node, grad: Array, sent: list[Sent]) -> None:
-        for position, _, gradient in sent:
-            if not np.isfinite(gradient).all():
-                self.spoiled_by[node.inputs[position]].append(node)
-
-
-def _sweep(output: Node) -> tuple[dict[Node, Array], dict[Node, list[Node]]]:
-    """Every node's gradient, and for each node the ops that spoiled it."""
-    value = output.value
-    # Uneven weights, because the plain sum of a softmax is constant and has no gradient.
-    weights = np.random.default_rng(0).uniform(0.5, 1.5, value.shape) if value.size > 1 else 1.0
-    seed = np.where(np.isfinite(value), weights, 0).astype(value.dtype)[()]
-    with _Spoiling() as observer:
-        return backpropagate(output, seed), observer.spoiled_by
+def _fits(network: Network, logits: list[Logits]) -> bool:
+    """Whether the model does far better than a guess, so that it has coped with its inputs."""
+    if logits:
+        return mean_loss(logits) < math.log(logits[0].classes) / 2
+    for node in network.nodes[:-9:-1]:
+        if (target := target_of(network, node)) is not None:
+            return bool(np.mean(np.square(node.value.ravel() - target)) < target.var() / 2)
+    return False

@@ -6,15 +6,18 @@ from typing import Literal, TypeAlias
 from ..core import Node
 from ..tensors import Tensor, tensor_at
 
-Kind: TypeAlias = Literal["non-finite", "dead", "saturated", "vanishing", "exploding"]
+Kind: TypeAlias = Literal[
+    "non-finite", "disconnected", "unscaled", "symmetric", "linear", "double-softmax",
+    "overconfident", "dead", "saturated", "vanishing", "exploding",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Finding:
     """One thing that keeps a model from learning.
 
-    `value` is the input that gave birth to a NaN or an infinity, the share of units that are dead
-    or saturated, or the first layer's gradient size over the last layer's.
+    `value` is the number that the message is about, such as the input that gave birth to a NaN or
+    the share of dead units. docs/checking.md lists it for each kind.
     """
 
     kind: Kind

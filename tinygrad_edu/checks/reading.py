@@ -1,6 +1,6 @@
 """Reading a recorded graph, and putting what is found into words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,31 @@ def located(node: Node) -> str:
     return f"{label} in {f'layer {path} ({kind})' if path else kind}"
 
 
+def named_tensors(source: Any, taker: str) -> dict[Tensor, str]:
+    """The tensors of a module, an optimizer, a list or a dict, each with a name."""
+    if hasattr(source, "named_parameters"):
+        source = source.named_parameters()
+    elif hasattr(source, "param_groups"):
+        source = [tensor for group in source.param_groups for tensor in group["params"]]
+    if isinstance(source, Tensor | np.ndarray) or not isinstance(source, Iterable):
+        source = [source]
+    names: dict[Tensor, str] = {}
+    for item in source.items() if isinstance(source, Mapping) else source:
+        name, tensor = item if isinstance(item, tuple) and len(item) == 2 else (None, item)
+        value = tensor.node.value if isinstance(tensor, Tensor) else None
+        if value is None or value.dtype.kind != "f":
+            found = type(tensor).__name__ if value is None else f"dtype {value.dtype}"
+            raise TypeError(
+                f"{taker} expected a model or the float Tensors that it trains, but found {found}"
+            )
+        names.setdefault(tensor, str(name or tensor.name or unnamed(len(names), value)))
+    return names
+
+
+def unnamed(number: int, value: Array) -> str:
+    return f"#{number + 1} ({'×'.join(map(str, value.shape)) or 'scalar'})"
+
+
 def broadcasts(small: Shape, large: Shape) -> bool:
     pairs = zip(small[::-1], large[::-1], strict=False)
     return len(small) <= len(large) and all(a in (1, b) for a, b in pairs)
@@ -70,3 +95,8 @@ def at_element(index: tuple[int, ...]) -> str:
 def norm(array: Array) -> float:
     largest = float(np.abs(array).max(initial=0))  # scaled, because squares would underflow
     return largest and largest * float(np.linalg.norm(np.ravel(array) / largest))
+
+
+def counted(bad: Array) -> str:
+    count = np.count_nonzero(bad)
+    return f" ({count:,} of {np.size(bad):,} elements)" if count > 1 else ""

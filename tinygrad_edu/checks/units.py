@@ -1,18 +1,17 @@
 """Dead and saturated units: activations that sit where they have no slope."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from ..core import Array, Node
-from .activations import Activation
+from ..core import PYTHON_NUMBERS, Array, Node
+from .activations import Activation, slopes_by_unit
 from .findings import Finding, Kind
-from .layers import is_layer, is_weight, underlying
+from .logits import Logits
+from .network import Network, looks_up, rearranges
 from .probing import DEAD_SLOPE, SATURATED_SLOPE, dead_units, saturated_share
-from .reading import constants_of, located, name_of, sources_of
+from .reading import constants_of, located, name_of
 
 _DEAD_SHARE, _SATURATED_SHARE, _NEARLY_ALL = 0.5, 0.5, 0.9
 _ENOUGH_SAMPLES = 16  # with fewer, a unit may be off by chance
@@ -23,84 +22,71 @@ _FIXES = {
 }
 
 
-def stuck_units(activations: list[Activation], nodes: list[Node]) -> Iterator[Finding]:
-    if _has_learned(nodes[-1]):
-        return
-    users = defaultdict(list)
-    hidden, scored = set(), set()  # nodes that have weights after them, and that have data
-    for node in reversed(nodes):
-        inputs = sources_of(node)
-        for source in inputs:
-            users[source].append(node)
-        if node in hidden or is_layer(node):
-            hidden.update(inputs)
-        if node in scored or _has_data(node):
-            scored.update(inputs)
-    has_layers = any(map(is_layer, nodes))
-    reported = set()  # a loop over the samples meets one layer many times
-    for activation in activations:
+def stuck_units(
+    network: Network, layers: list[list[Activation]], found: list[Logits]
+) -> Iterator[Finding]:
+    hidden = network.behind(network.has_weights)
+    scored = network.behind(lambda node: _has_data(network, node))
+    for turns in layers:
+        activation = turns[0]
         end, finding = activation.end, None
-        if has_layers and is_weight(activation.source):
-            continue  # a constraint on a parameter, not a layer of units
-        if end in hidden or not _is_penalty(activation):
+        if not activation.flat_sides or (hidden and activation.source in network.parameters):
+            continue  # it is never flat, or is a constraint on a parameter
+        if end in hidden or not _is_penalty(network, activation):
             is_prediction = end not in hidden and end in scored
-            if is_prediction and (target := _target(end, users)) is not None:
-                finding = _stuck_output(activation, target)
+            if is_prediction:
+                finding = _stuck_output(network, activation, found)
             if not activation.saturates:
-                finding = finding or _dead(activation, is_alone=len(activations) == 1)
+                finding = finding or _dead(turns, is_alone=len(layers) == 1)
             elif not is_prediction:
-                finding = _saturated(activation)
-        if finding and (key := (finding.message, _layer_of(activation))) not in reported:
-            reported.add(key)
+                finding = _saturated(turns, _is_gated(network, end))
+        if finding:
             yield finding
 
 
-def _layer_of(activation: Activation) -> Any:
-    """The weights that feed it, or else the activation's own node."""
-    source = activation.source
-    weights = [underlying(x) for x in sources_of(source) if is_weight(x)] if source.op else []
-    return frozenset(weights) or activation.node
+def _has_data(network: Network, node: Node) -> bool:
+    """Whether the op brings in targets: an array, an array of indices, or a loss's one target."""
+    constants = [x for x in constants_of(node).values() if type(x) not in PYTHON_NUMBERS]
+    if looks_up(node) or any(map(np.ndim, constants)):
+        return True
+    return bool(constants) and not network.is_affine(node)
 
 
-def _has_learned(loss: Node) -> bool:
-    """A classifier that is right and sure has driven its units to their flat ends on purpose."""
-    is_cross_entropy = name_of(loss) == "nll_loss" or name_of(loss).startswith("binary_cross")
-    return is_cross_entropy and bool(np.all(loss.value < 0.05))
-
-
-def _has_data(node: Node) -> bool:
-    """Whether the op brings in targets: an array, an index array, or a loss's second input."""
-    index: Any = node.options.get("index")
-    picks = any(map(np.ndim, index if isinstance(index, tuple) else [index]))
-    is_loss = name_of(node).endswith(("loss", "entropy", "logits"))
-    return picks or is_loss or any(map(np.ndim, constants_of(node).values()))
-
-
-def _is_penalty(activation: Activation) -> bool:
+def _is_penalty(network: Network, activation: Activation) -> bool:
     """A hinge loss, or a loss such as -log(sigmoid(z)), is flat where the model is right."""
-    source = activation.source
-    while name_of(source) in ("add", "subtract") and source.tracked == [0]:
-        source = source.inputs[0]
-    inputs = sources_of(source) if source.op else []
-    compares = name_of(source) in ("multiply", "subtract", "abs", "norm")
-    compares = compares and not any(map(is_weight, inputs))
-    is_log = any(name_of(step) in ("log", "log1p", "softplus") for step in activation.steps)
-    return not activation.saturates and (is_log or compares)
+    if activation.saturates or not activation.has_corner:
+        return not activation.saturates
+    node = activation.source
+    while node not in network.parameters and not network.has_weights(node):
+        sources = network.computed_sources(node)
+        arrays = [x for x in constants_of(node).values() if np.shape(x) == node.value.shape != ()]
+        if not sources:
+            break
+        if len(sources) > 1 or arrays or not network.is_affine(node):
+            return True  # something was compared since the last layer
+        node = sources[0]
+    return False
 
 
-def _saturated(activation: Activation) -> Finding | None:
-    share = saturated_share(activation.slopes)
-    if share <= _SATURATED_SHARE:
+def _is_gated(network: Network, node: Node) -> bool:
+    return any(
+        len(network.computed_sources(user)) == 2 and network.is_product(user)
+        for user in network.users[node]
+    )
+
+
+def _saturated(turns: list[Activation], is_gated: bool) -> Finding | None:
+    share = saturated_share(slopes_by_unit(turns))
+    if share <= (_NEARLY_ALL if is_gated else _SATURATED_SHARE):  # gates learn to open and shut
         return None
     facts = (
         f"{share:.0%} of the values lie where the slope is under {SATURATED_SLOPE:.0%} of its peak"
     )
-    return _finding("saturated", activation, share, facts)
+    return _finding("saturated", turns[0], share, facts)
 
 
-def _dead(activation: Activation, is_alone: bool) -> Finding | None:
-    slopes = np.moveaxis(np.atleast_1d(activation.slopes), _unit_axis(activation.source), -1)
-    slopes = slopes.reshape(-1, slopes.shape[-1])
+def _dead(turns: list[Activation], is_alone: bool) -> Finding | None:
+    activation, slopes = turns[0], slopes_by_unit(turns)
     samples, units = slopes.shape
     dead, always_on = int(dead_units(slopes).sum()), int((slopes >= DEAD_SLOPE).all(axis=0).sum())
     if dead == units:
@@ -119,19 +105,16 @@ def _dead(activation: Activation, is_alone: bool) -> Finding | None:
     return _finding("dead", activation, dead / units, facts) if is_sick else None
 
 
-def _unit_axis(source: Node) -> int:
-    """Units run along the last axis, except in images and in `weights @ columns`."""
-    while name_of(source) in ("add", "subtract"):
-        source = max(sources_of(source), key=lambda x: (x.value.size, x.serial))
-    if name_of(source) == "matmul" and source.value.ndim == 2:
-        left, right = (p in source.tracked and is_weight(source.inputs[p]) for p in (0, 1))
-        return 0 if left and not right else -1
-    return 1 if source.value.ndim == 4 else -1
-
-
-def _stuck_output(activation: Activation, target: Array) -> Finding | None:
+def _stuck_output(network: Network, activation: Activation, found: list[Logits]) -> Finding | None:
     """A confident output is healthy, unless it is wrong and the loss sees it past the flat."""
     flat = np.ravel(activation.slopes) < (SATURATED_SLOPE if activation.saturates else DEAD_SLOPE)
+    if logits := next((x for x in found if x.node in (activation.source, *activation.steps)), None):
+        target = logits.targets.ravel()  # a cross-entropy undoes the flatness, unless it clips
+        flat &= np.ravel(np.abs(network.gradient(logits.node)) < SATURATED_SLOPE * logits.weights)
+    elif (compared := target_of(network, activation.end)) is not None:
+        target = compared
+    else:
+        return None
     span = np.ptp(target) or np.abs(target).max() or 1.0
     errors = np.abs(np.ravel(activation.end.value) - target)
     stuck = int(np.sum(flat & (errors > span / 4)))
@@ -145,15 +128,15 @@ def _stuck_output(activation: Activation, target: Array) -> Finding | None:
     return _finding(kind, activation, float(flat.mean()), facts, fix)
 
 
-def _target(node: Node, users: dict[Node, list[Node]]) -> Array:
-    """The array that is subtracted from the node or multiplies its log, if there is one."""
-    for user in users[node]:
-        op, arrays = name_of(user), [c for c in constants_of(user).values() if np.ndim(c)]
-        compares = op in ("subtract", "mse_loss") or (op, name_of(node)) == ("multiply", "log")
-        if compares and arrays and arrays[0].size == node.value.size:
+def target_of(network: Network, node: Node) -> Array | None:
+    """The array of the same size that the node is next compared with, if there is one."""
+    for user in network.users[node]:
+        arrays = [x for x in constants_of(user).values() if np.size(x) == node.value.size]
+        arrays = [x for x in arrays if type(x) not in PYTHON_NUMBERS]
+        if arrays and not network.is_product(user):
             return np.ravel(arrays[0]).astype(float)
-        passes_on = op in ("reshape", "log", "clip", "add") and len(user.tracked) == 1
-        if passes_on and not arrays and (target := _target(user, users)) is not None:
+        passes_on = rearranges(user) and user.value.size == node.value.size
+        if passes_on and (target := target_of(network, user)) is not None:
             return target
     return None
 

@@ -1,0 +1,91 @@
+"""Gradients that vanish or explode on their way from the last layer to the first."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..core import Node
+from .findings import Finding, Kind
+from .network import Network
+from .reading import located, norm, sources_of
+
+# The first layer's gradient over the last one's. Ten ReLU layers, freshly initialised, give 3e-4.
+_VANISHING, _EXPLODING = 3e-5, 1e3
+_FEWEST_LAYERS, _FEWEST_PRODUCTS = 4, 16
+_STEEP_FALL = 0.2  # the factor a layer that sigmoids give, which is too small from five layers on
+_FIXES = {
+    "vanishing": "use ReLU with He initialisation, residual connections or normalisation",
+    "exploding": "start with smaller weights (He or Xavier), normalise, or clip the gradients",
+}
+_FIXES_IN_A_LOOP = {
+    "vanishing": "use a recurrence with gates (nn.LSTM or nn.GRU), or shorter sequences",
+    "exploding": "clip the gradients (optim.clip_grad_norm_), start the recurrent weights smaller "
+    "or orthogonal, or use gates (nn.LSTM or nn.GRU)",
+}
+
+
+def uneven_gradients(network: Network, activations: set[Node]) -> Iterator[Finding]:
+    # Without layers, activations can make a deep chain, and so can products, as in h = 3 * h.
+    for counts, fewest in (
+        (network.layers.__contains__, _FEWEST_LAYERS),
+        (network.has_weights, _FEWEST_LAYERS),
+        (activations.__contains__, _FEWEST_LAYERS),
+        (network.is_product, _FEWEST_PRODUCTS),
+    ):
+        longest = _sizes_by_depth(network, counts, max)
+        if len(longest) >= fewest:
+            # Growth along any one route is enough, but one short route keeps a gradient alive.
+            shortest = _sizes_by_depth(network, counts, min)
+            finding = _judged(network, "exploding", longest) or _judged(
+                network, "vanishing", shortest
+            )
+            yield from filter(None, [finding])
+            return
+
+
+def _sizes_by_depth(
+    network: Network, counts: Callable[[Node], bool], route: Callable[[int, int], int]
+) -> list[tuple[Node, float]]:
+    """From the last layer to the first: the one with the largest gradient at each depth."""
+    depths = {network.output: 0}
+    largest: dict[int, tuple[Node, float]] = {}
+    for node in reversed(network.nodes):
+        depth = depths[node]
+        if counts(node):
+            depth += 1
+            candidate = node, norm(network.gradient(node))
+            largest[depth] = max(largest.get(depth, candidate), candidate, key=lambda pair: pair[1])
+        for source in sources_of(node):
+            depths[source] = route(depths.get(source, depth), depth)
+    return [largest[depth] for depth in sorted(largest)]
+
+
+def _judged(network: Network, kind: Kind, layers: list[tuple[Node, float]]) -> Finding | None:
+    # An exact zero comes from dead units, or from weights that start at zero on purpose.
+    sizes = {node: size for node, size in layers if 0 < size < math.inf}
+    if len(sizes) < _FEWEST_LAYERS:
+        return None
+    # These faults build up layer by layer. One jump is a scale that was chosen, as in LayerScale.
+    steps = np.sort(np.diff(np.log(list(sizes.values()))))
+    typical = steps[:-1].mean() if kind == "exploding" else steps[1:].mean()
+    overall = np.exp(typical * len(steps))
+    if kind == "exploding":
+        is_sick = overall > _EXPLODING
+    else:
+        is_sick = overall < _VANISHING or (
+            len(sizes) > _FEWEST_LAYERS and typical < np.log(_STEEP_FALL)
+        )
+    if not is_sick:
+        return None
+    last, *_, first = sizes
+    looped = {node for uses in network.recurrences.values() for node in uses}
+    is_loop = 2 * len(looped.intersection(sizes)) >= len(sizes)
+    unit = "step" if is_loop else "layer"
+    message = (
+        f"over {len(sizes)} {unit}s the gradient's norm goes from {sizes[last]:.2g} at the last "
+        f"to {sizes[first]:.2g} at the first, {located(first)}: a factor of "
+        f"{np.exp(steps.mean()):.3g} a {unit}"
+    )
+    fix = (_FIXES_IN_A_LOOP if is_loop else _FIXES)[kind]
+    return Finding(kind, first, sizes[first] / sizes[last], message, fix)
