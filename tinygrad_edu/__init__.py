@@ -29,7 +29,8 @@ _HOMES = {
     **dict.fromkeys(("gradcheck", "check_backward", "GradientError", "diagnose"), "checks"),
     **dict.fromkeys(("detect_anomaly", "AnomalyError"), "checks"),
     **dict.fromkeys(("draw", "explain", "plot_activations", "plot_decision_boundary"), "viz"),
-    **dict.fromkeys(("plot_losses", "plot_gradients"), "viz"),
+    **dict.fromkeys(("plot_losses", "plot_gradients", "plot_histograms", "plot_images"), "viz"),
+    "Monitor": "viz",
 }
 
 if TYPE_CHECKING:

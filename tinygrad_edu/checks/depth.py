@@ -78,14 +78,16 @@ def _judged(network: Network, kind: Kind, layers: list[tuple[Node, float]]) -> F
         )
     if not is_sick:
         return None
-    last, *_, first = sizes
     looped = {node for uses in network.recurrences.values() for node in uses}
     is_loop = 2 * len(looped.intersection(sizes)) >= len(sizes)
+    sizes = {node: size for node, size in sizes.items() if node in looped or not is_loop}
+    last, *_, first = sizes
     unit = "step" if is_loop else "layer"
+    ratio = sizes[first] / sizes[last]
     message = (
         f"over {len(sizes)} {unit}s the gradient's norm goes from {sizes[last]:.2g} at the last "
         f"to {sizes[first]:.2g} at the first, {located(first)}: a factor of "
-        f"{np.exp(steps.mean()):.3g} a {unit}"
+        f"{ratio ** (1 / (len(sizes) - 1)):.3g} a {unit}"
     )
     fix = (_FIXES_IN_A_LOOP if is_loop else _FIXES)[kind]
-    return Finding(kind, first, sizes[first] / sizes[last], message, fix)
+    return Finding(kind, first, ratio, message, fix)

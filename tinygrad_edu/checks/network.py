@@ -95,6 +95,9 @@ class Network(Behaviour):
         candidates = trained or [p for p in (1, 0) if p not in node.tracked]
         if not candidates:
             return None  # two computed factors, as in attention or at a gate
+        pairs_up = np.shape(factors[0]) == np.shape(factors[1])
+        if not trained and pairs_up and node.value.size < np.size(factors[0]):
+            return None  # a weight for each element, as targets give them in a loss
         position = max(candidates, key=lambda p: np.ndim(factors[p]) > 1)
         axes = self.unit_axes(node, position)
         units = math.prod(node.value.shape[axis] for axis in axes)

@@ -75,6 +75,14 @@ def named_tensors(source: Any, taker: str) -> dict[Tensor, str]:
     return names
 
 
+def parameters_by_layer(source: Any, taker: str) -> dict[str, list[Tensor]]:
+    """A layer's weights and its bias go together, and a tensor outside any layer goes alone."""
+    layers: dict[str, list[Tensor]] = {}
+    for tensor, name in named_tensors(source, taker).items():
+        layers.setdefault(name.rpartition(".")[0] or name, []).append(tensor)
+    return layers
+
+
 def unnamed(number: int, value: Array) -> str:
     return f"#{number + 1} ({'×'.join(map(str, value.shape)) or 'scalar'})"
 

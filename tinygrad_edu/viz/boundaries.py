@@ -1,6 +1,8 @@
 """`plot_decision_boundary`: what a classifier predicts all over the plane."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,12 +12,15 @@ from ..tensors import Tensor
 from .axes import as_typed, color, marker, new_axes
 from .colors import INK
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _POINTS_A_SIDE = 200
 
 
 def plot_decision_boundary(
-    model: Any, X: Any, y: Any = None, ax: Any = None, *, threshold: float | None = None
-) -> Any:
+    model: Any, X: Any, y: Any = None, ax: Axes | None = None, *, threshold: float | None = None
+) -> Axes:
     """Shade the plane by the class that `model` predicts, and scatter the data over it.
 
     `model` has `predict` or `query`, or is a Module or a function. Of several outputs the
@@ -50,7 +55,7 @@ def plot_decision_boundary(
     if labels is None:
         ax.scatter(*points.T, s=14, color=INK)
     for count, name in enumerate(known):
-        style = {"color": color(count), "marker": marker(count), "edgecolors": "white"}
+        style: Any = {"color": color(count), "marker": marker(count), "edgecolors": "white"}
         size = 80 if len(points) < 20 else 28
         ax.scatter(*points[labels == name].T, s=size, linewidths=0.5, label=as_typed(name), **style)
     first, second = getattr(X, "columns", ("feature 1", "feature 2"))

@@ -1,21 +1,23 @@
-"""Plots of activations, losses and gradients. Each takes Matplotlib axes, and returns them."""
+"""Plots of activation functions and of losses. Each takes Matplotlib axes, and returns them."""
+
+from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import ops
 from ..calculus import vjp
-from ..core import Array, Node, Variable, value_of
-from ..nn import Module
-from ..writes.updates import gradient_of
-from .axes import as_typed, color, marker, new_axes
+from ..core import Array, Data, value_of
+from .axes import as_typed, color, new_axes, new_panels, whole_numbers_along_x
 from .colors import BLUE, INK, ORANGE, VERMILION
-from .describing import option_text, size_of
-from .reading import Namer, ops_under
+from .describing import option_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _USUAL: dict[str, Callable[..., Array]] = {
     "Sigmoid": ops.sigmoid,
@@ -23,10 +25,9 @@ _USUAL: dict[str, Callable[..., Array]] = {
     "ReLU": ops.relu,
     "Leaky ReLU": ops.leaky_relu,
 }
-_MOST_TICKS = 24
 
 
-def plot_activations(*functions: Any, x: Array = None, ax: Any = None) -> Any:
+def plot_activations(*functions: Any, x: Data | None = None, ax: Any = None) -> Any:
     """Plot each activation with its derivative, which autograd computes. One axes for each.
 
     Give functions of a Tensor, a list of them, or a dict from titles to functions. The default
@@ -34,12 +35,12 @@ def plot_activations(*functions: Any, x: Array = None, ax: Any = None) -> Any:
     """
     usual = not functions and x is None
     titled = _titled(functions) if functions else list(_USUAL.items())
-    x = np.linspace(-5, 5, 401) if x is None else np.sort(value_of(x).astype(float), axis=None)
-    curves = [(title, *_with_slope(title, function, x)) for title, function in titled]
+    xs = np.linspace(-5, 5, 401) if x is None else np.sort(value_of(x).astype(float), axis=None)
+    curves = [(title, *_with_slope(title, function, xs)) for title, function in titled]
     if ax is None:
         columns = math.ceil(math.sqrt(len(curves))) if len(curves) > 3 else len(curves)
         rows = math.ceil(len(curves) / columns)
-        ax = new_axes(rows, columns, (4.5 * columns, 3.2 * rows))
+        ax = new_panels(rows, columns, (4.5 * columns, 3.2 * rows))
         for spare in np.ravel(ax)[len(curves) :]:
             spare.set_visible(False)
     if np.size(ax) < len(curves):
@@ -48,11 +49,11 @@ def plot_activations(*functions: Any, x: Array = None, ax: Any = None) -> Any:
             f"but found {np.size(ax)}"
         )
     for panel, (title, y, slope) in zip(np.ravel(ax), curves, strict=False):
-        panel.plot(x, y, color=BLUE, linewidth=2, label="function")
-        panel.plot(x, slope, "--", color=ORANGE, linewidth=2, label="derivative")
+        panel.plot(xs, y, color=BLUE, linewidth=2, label="function")
+        panel.plot(xs, slope, "--", color=ORANGE, linewidth=2, label="derivative")
         panel.axhline(0, color=INK, linewidth=0.5, zorder=1)
         panel.axvline(0, color=INK, linewidth=0.5, zorder=1)
-        panel.set(title=as_typed(title), xlabel="x", xlim=(x[0], x[-1]))
+        panel.set(title=as_typed(title), xlabel="x", xlim=(xs[0], xs[-1]))
         if usual:
             panel.set_ylim(-2, 2)
         panel.grid(alpha=0.3)
@@ -94,7 +95,7 @@ def _with_slope(title: str, function: Callable[..., Array], x: Array) -> tuple[A
     return y, value_of(pull_back(np.ones_like(y))[0])
 
 
-def plot_losses(losses: Any, ax: Any = None, *, log: bool | None = None) -> Any:
+def plot_losses(losses: Any, ax: Axes | None = None, *, log: bool | None = None) -> Axes:
     """Plot a list of losses, or a dict of such lists by name.
 
     The scale is logarithmic if the losses are positive and span a factor of 100, or if `log`.
@@ -104,7 +105,7 @@ def plot_losses(losses: Any, ax: Any = None, *, log: bool | None = None) -> Any:
     ax = new_axes() if ax is None else ax
     for name, curve in curves.items():
         label = None if name is None else as_typed(name)
-        style = {"color": color(len(ax.lines)), "marker": "o" if len(curve) < 20 else None}
+        style: Any = {"color": color(len(ax.lines)), "marker": "o" if len(curve) < 20 else None}
         ax.plot(curve, label=label, **style)
     for curve in curves.values():
         for step in np.flatnonzero(~np.isfinite(curve))[:1]:
@@ -113,7 +114,7 @@ def plot_losses(losses: Any, ax: Any = None, *, log: bool | None = None) -> Any:
         finite = np.concatenate([[], *(curve[np.isfinite(curve)] for curve in curves.values())])
         log = bool(finite.size and 0 < finite.min() < finite.max() / 100)
     ax.set(xlabel="step", ylabel="loss", **({"yscale": "log"} if log else {}))
-    ax.xaxis.get_major_locator().set_params(integer=True)
+    whole_numbers_along_x(ax)
     ax.grid(alpha=0.3)
     if any(name is not None or not np.isfinite(curve).all() for name, curve in curves.items()):
         ax.legend()
@@ -128,63 +129,3 @@ def _curve(losses: Any) -> Array:
     if not points or any(point.size != 1 for point in points):
         raise ValueError(f"{expected}, but found {'arrays' if points else 'an empty list'}")
     return np.array([point.item() for point in points], float)
-
-
-def plot_gradients(model: Any, ax: Any = None) -> Any:
-    """Plot the mean size of the gradient in each layer, on a log scale. Call `backward` first.
-
-    `model` is a Module, a loss, or a dict of those by name, to compare them.
-    """
-    named = model.items() if isinstance(model, Mapping) else [(None, model)]
-    series = {name: _sizes_by_layer(source) for name, source in named}
-    if not series:
-        raise ValueError("plot_gradients expected a model or a loss, but found an empty dict")
-    ax = new_axes() if ax is None else ax
-    ax.set(xlabel="layer, from input to output", ylabel="mean size of the gradient", yscale="log")
-    for count, (name, by_layer) in enumerate(series.items(), start=len(ax.lines)):
-        sizes = np.array([*by_layer.values()])
-        drawable = (sizes > 0) & np.isfinite(sizes)
-        style = {"color": color(count), "marker": marker(count)}
-        label = None if name is None else as_typed(name)
-        ax.plot(np.where(drawable, sizes, np.nan), label=label, **style)
-        for layer in np.flatnonzero(~drawable):  # a log scale has no place for these
-            place = {"transform": ax.get_xaxis_transform(), "ha": "center", "color": color(count)}
-            ax.text(layer, 0.02 + 0.06 * count, f"{sizes[layer]:g}", weight="bold", **place)
-    layers = [*max(series.values(), key=len)]
-    if any([*by_layer] != layers[: len(by_layer)] for by_layer in series.values()):
-        layers = [str(number + 1) for number in range(len(layers))]
-    ticks = range(0, len(layers), math.ceil(len(layers) / _MOST_TICKS))
-    slant = {"rotation": 40, "ha": "right"} if sum(map(len, layers)) > 40 else {}
-    ax.set_xticks(ticks, [as_typed(layers[tick]) for tick in ticks], **slant)
-    ax.set_xlim(-0.5, len(layers) - 0.5)
-    ax.grid(alpha=0.3)
-    if None not in series:
-        ax.legend()
-    return ax
-
-
-def _sizes_by_layer(source: Any) -> dict[str, float]:
-    layers: dict[str, list[Array]] = {}
-    for path, parameter in _parameters(source):
-        if (gradient := gradient_of(parameter)) is not None:
-            layers.setdefault(path.rpartition(".")[0] or path, []).append(np.ravel(gradient))
-    if not layers:
-        raise ValueError(
-            "plot_gradients found no parameter with a gradient: call loss.backward() first, "
-            "and plot before zero_grad()"
-        )
-    return {layer: size_of(np.concatenate(gradients)) for layer, gradients in layers.items()}
-
-
-def _parameters(source: Any) -> Iterable[tuple[str, Node]]:
-    if isinstance(source, Module):
-        return source.named_parameters()
-    if not isinstance(source, Variable):
-        raise TypeError(
-            f"plot_gradients expected a Module or a loss, but found {type(source).__name__}"
-        )
-    nodes = ops_under(source, "plot_gradients")
-    inputs = dict.fromkeys(node.inputs[p] for node in nodes for p in node.tracked)
-    leaves, namer = [node for node in inputs if node.op is None], Namer(nodes, None)
-    namer.number(leaves)
-    return [(str(namer(leaf)), leaf) for leaf in leaves]
