@@ -13,6 +13,7 @@ from oracle import assert_same, gradients
 import tinygrad_edu as tg
 from tinygrad_edu import Tensor, nn
 from tinygrad_edu.writes import pending
+from tinygrad_edu.writes.views import view_in
 
 
 def finite_differences(f, x):
@@ -163,6 +164,20 @@ def test_a_bad_write_fails_at_once_and_changes_nothing(size, write):
     with pytest.raises((IndexError, ValueError, TypeError)):
         exec(write, {"t": t, "size": size})
     assert t.sum().item() == 1
+
+
+def test_a_long_chain_of_views_stays_right_and_short():
+    def f(x):
+        base = view = x * 1
+        for _ in range(40):
+            view = view[1:].reshape(1, -1).T[::-1, 0]
+            view *= 1.01
+        assert not isinstance(view, Tensor) or len(view_in(view).chain()) < 24
+        return (base * base).sum()
+
+    x = np.linspace(1, 2, 50)
+    assert_same(f(Tensor(x)), f(x))
+    assert_same(tg.grad(f)(x), finite_differences(f, x), 1e-6)
 
 
 def test_a_debugger_changes_nothing():

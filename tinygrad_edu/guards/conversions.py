@@ -18,7 +18,7 @@ from ..core import Variable, is_tracked
 from .caller import Call, Step, call_in, dotted_name, is_an_item, looked_up
 
 # On the user's own line: the conversion asked for, and tests whose answer has no gradient.
-_TO_FLOAT = (float, math.isnan, math.isinf, math.isfinite, math.isclose)
+_TO_FLOAT = (float, math.isnan, math.isinf, math.isfinite, math.isclose, math.floor, math.ceil)
 _TO_ARRAY = (np.array, np.asarray)
 _ONLY_LOOKING = ("matplotlib", "mpl_toolkits", "numpy.testing", "_pytest")
 

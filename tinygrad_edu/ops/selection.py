@@ -103,7 +103,7 @@ def clip(
     """Limit `x` to a range. At a bound the gradient goes to `x`."""
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     if (low is None or high is None) and getattr(x, "dtype", np.dtype(float)).kind in "iu":
-        x = x if low is None else maximum(x, low)  # an infinite bound would make them floats
+        x = +x if low is None else maximum(x, low)  # an infinite bound would make them floats
         return x if high is None else minimum(x, high)
     return _clip(x, -np.inf if low is None else low, np.inf if high is None else high)
 

@@ -118,9 +118,10 @@ class Write:
         self.view, self.base = view_in(tensor), base_of(tensor)
         if self.view:
             self.view.refuse_if_stale()
+            self.view.shorten_chain(latest(self.base).value.shape)
         self.views = self.view.chain() if self.view else []
         self.steps = [view for view in self.views if view.op]
-        how = how if len(self.steps) == len(self.views) else ".data"
+        how = ".data" if self.view and self.view.is_data() else how
         self.is_recorded = thread.mode.recording and how in ("op=", "[]=")
 
         source, node = self.base._source, self.node

@@ -71,7 +71,7 @@ def mark_as_copy(tensor: Variable[Any], copy: Copy, original: Variable[Any] | No
 class View:
     """`op(parent, **options)`, or `parent.data` if there is no op."""
 
-    __slots__ = ("base", "memory", "node", "op", "options", "outer", "seen")
+    __slots__ = ("_is_data", "base", "memory", "node", "op", "options", "outer", "seen")
 
     def __init__(
         self, parent: Variable[Any], op: Op | None, options: dict[str, Any], node: Node | None
@@ -79,6 +79,7 @@ class View:
         self.outer: View | None = parent._source if type(parent._source) is View else None
         self.base: Variable[Any] = self.outer.base if self.outer else parent
         self.op, self.options = op, options
+        self._is_data: bool = op is None or bool(self.outer and self.outer._is_data)
         self.catch_up(node)
 
     def catch_up(self, node: Node | None = None) -> None:
@@ -120,8 +121,16 @@ class View:
             views.append(outer)
         return views[::-1]
 
+    def shorten_chain(self, shape: Shape) -> None:
+        """A loop such as `x = x[1:]; x += 1` lengthens the chain for ever: join the early steps."""
+        views = self.chain()
+        if len(views) > 16 and (positions := views[-4].positions(shape)).flags.writeable:
+            views[-4].outer, views[-4].op = None, getitem
+            views[-4].options = {"index": np.unravel_index(positions, shape)}
+
     def is_data(self) -> bool:
-        return any(view.op is None for view in self.chain())
+        """Whether it was taken through `.data`, at any step."""
+        return self._is_data
 
     def of(self, array: Array) -> Array:
         """The same view of another array of the base's shape."""
@@ -164,10 +173,8 @@ def data_of(tensor: Variable[Any]) -> Any:
     """`tensor.data`: a view of all of it, without the graph."""
     if observer := thread.mode.observer:
         observer.read(tensor)
-    if view := view_in(tensor):
-        view.refuse_if_stale()
-    is_ready = type(tensor._source) is Node  # otherwise the values can wait until they are read
-    data = tensor.result_class.constant(tensor._source.value if is_ready else np.empty(0))
+    is_ready = type(tensor._source) in (Node, View)  # pending writes can wait until it is read
+    data = tensor.result_class.constant(tensor.node.value if is_ready else np.empty(0))
     data._source = View(tensor, None, {}, data._source if is_ready else None)
     return data
 
