@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import gc
 import inspect
 import itertools
@@ -396,6 +397,43 @@ def test_what_the_user_kept_is_never_overwritten(jit, size):
         return kept
 
     same_story(jit, story, width=700)
+
+
+@pytest.mark.parametrize(("size", "width"), [(5, 4), (1, 700)])
+def test_any_use_of_the_weights_between_steps(size, width):
+    """Native code keeps the weights to itself for as long as nobody asks for them."""
+
+    def story(t):
+        weight, kept, graphs = t.model[0].weight, [], []
+        predict = t.model if t.step is t.plain else tg.jit(t.model, backend="numpy")
+
+        def old_graph():
+            t.optimizer.zero_grad()
+            graphs.pop().backward() if graphs else graphs.append((weight * weight).sum())
+            return weight.grad
+
+        uses = [
+            weight.numpy,
+            weight.detach,
+            lambda: weight.grad,
+            lambda: weight.data.copy(),
+            lambda: weight.data.__imul__(0.9).copy(),
+            lambda: weight.data.__setitem__(0, 0.5),
+            lambda: copy.deepcopy(t.model).state_dict(),
+            lambda: t.optimizer.state_dict()["state"],
+            lambda: setattr(t.optimizer, "lr", t.optimizer.lr / 2),
+            lambda: predict(np.ones((1, 3))),
+            lambda: t.plain(*t.batch()),
+            lambda: t.step(*t.batch(2)),
+            old_graph,
+        ]
+        t.run(6, size)
+        for use in random.Random(0).choices(uses, k=80):
+            kept += [use(), t.run(3, size)]
+        return kept
+
+    native = functools.partial(tg.jit, backend="native")
+    same_story(native, story, width=width, optimizer=lambda p, lr: optim.SGD(p, lr / 99, 0.5))
 
 
 def test_results_do_not_share_memory(jit):

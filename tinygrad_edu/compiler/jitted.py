@@ -67,18 +67,8 @@ class Jitted(Opaque):
             return self.__wrapped__(*args, **kwargs)
         with self._lock:
             for variant in self._variants:
-                arguments = variant.match(args, kwargs, mode)
-                if arguments is None:
-                    continue
-                if variant.calls_until_native < 1:
-                    variant.expect(1)
-                if variant.draws_at_random:  # from a stream that all threads share
-                    with randomness.lock:
-                        result = variant.engine.run(*arguments)
-                else:
-                    result = variant.engine.run(*arguments)
+                result = variant.call(args, kwargs, mode)
                 if result is not MISS:
-                    variant.calls_until_native -= 1
                     self._recordings.replays += 1
                     if variant is not self._variants[0]:
                         put_first(variant, self._variants)

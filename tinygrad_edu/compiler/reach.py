@@ -153,7 +153,8 @@ class Reach:
             self._visit_field(cell, "cell_contents", Path(path, name))
         self.snapshot.add_field(function, "__code__", Path(path, ".__code__"))
         for name in ("__defaults__", "__kwdefaults__"):
-            self._visit_field(function, name, Path(path, f".{name}"))
+            if getattr(function, name):  # a call that needed no defaults will not use new ones
+                self._visit_field(function, name, Path(path, f".{name}"))
         self._visit_attributes(function, vars(function), path)
         for inner in _with_nested(code):
             self.codes[inner] = None
@@ -255,7 +256,7 @@ class Reach:
         base = next(k for k in kind.__mro__ if _is_written_in_c(k))
         if base is object and kind in self._picky:
             self._unopened[id(thing)] = thing, path
-            self.snapshot.add_lookup(functools.partial(type, thing), path)
+            self.snapshot.add_field(thing, "__class__", path)
             if _attributes_of(thing) is not None:
                 self.snapshot.add_field(thing, "__dict__", path)
             return

@@ -193,7 +193,9 @@ class Snapshot:
         return self._add(_Field(path, (thing, name))).held[0]
 
     def add_container(self, container: Any, path: Path) -> Any:
-        return self._add((_List if _compares_as(list, container) else _Container)(path, container)).held
+        return self._add(
+            (_List if _compares_as(list, container) else _Container)(path, container)
+        ).held
 
     def add_dict(
         self, items: Any, path: Path, path_of: Callable[[Any], Path], has_order: bool = True
@@ -267,7 +269,9 @@ class _Test:
         self._copies.append(copied)
         unsure = {key: item for key, item in items.items() if not _equals_only_itself(item)}
         if len(unsure) > _LONGEST_SPELLED_OUT:
-            self.are_still(it if isinstance(container, list) else f"{it}.values()", (*items.values(),))
+            self.are_still(
+                it if isinstance(container, list) else f"{it}.values()", (*items.values(),)
+            )
         elif not is_settings:
             for key, item in unsure.items():
                 self.is_still(f"{it}[{repr(key) if type(key) is int else self.name(key)}]", item)

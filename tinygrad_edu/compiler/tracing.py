@@ -49,7 +49,7 @@ class Trace(Borrower):
         self.recorder.before_guard = self._note_kept_gradients
         self.arguments = Arguments(function, self.names, self._lift)
         self.conditions = _conditions_on_modes(self.names)  # besides those on the arguments
-        self.tensor_conditions: list[str] = []
+        self.tensor_conditions: dict[str, list[str]] = {}  # by holder
         self.flags: list[str] = []  # what it changes besides arrays, as statements
         self.is_steady = True  # whether it leaves its tensors as it needs to find them
         self.labels: dict[str, str] = {}
@@ -108,7 +108,7 @@ class Trace(Borrower):
         self.program.kept_until[Slot(holder, "_grad")] = [] if symbol is None else self._guards
         self._keeping += [] if symbol is None else [tensor]
         is_view = self.loans[tensor].is_view
-        self.tensor_conditions += _conditions_on(node, value, holder, is_view, self.names)
+        self.tensor_conditions[holder] = _conditions_on(node, value, holder, is_view, self.names)
         if tensor is randomness.current_key():
             self.conditions.append(f"{name(randomness.current_key)}() is {holder}")
         value = self._input(Slot(holder, "_value"), value)

@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from .. import randomness
+from ..core.mode import Mode
 from ..extras import import_extra
 from ..trees import leaves
-from .interface import Interface
+from .interface import MISS, Interface
 from .optimise import optimised
 from .program import VIEWS, Program, listing
 from .reach import TOO_LARGE
@@ -22,6 +23,7 @@ from .watch import Watch
 
 # (args, kwargs, mode) -> the arrays and tensors among the arguments, or None if it does not apply
 Matcher = Callable[..., tuple[Any, ...] | None]
+_PARAMETERS = ("args", "kwargs", "mode")
 
 
 class Variant:
@@ -42,13 +44,16 @@ class Variant:
         self.conditions = [*self.arguments.conditions, *trace.conditions, *identities]
         self.tensor_conditions = trace.tensor_conditions
         returns_outside_tensor = any(isinstance(leaf, Held) for leaf in leaves(trace.form))
-        self.can_repeat = trace.is_steady and not returns_outside_tensor
+        self.is_steady = trace.is_steady
+        self.can_repeat = self.is_steady and not returns_outside_tensor
         changes_arguments = any(slot.holder in places for slot in self.program.writes)
         self.can_scan = self.can_repeat and not changes_arguments
         self.engine: Any = Replay(self.program, self.interface)
         self.draws_at_random = randomness.key in trace.outside
         self._may_stay_with_numpy = backend == "auto"
         self.calls_until_native = _calls_worth_compiling(self.program, backend)
+        self._lease: Any = None
+        self.call: Callable[..., Any] = self._checked_call  # until there is a quicker way
 
     def _identities(self, trace: Trace, tensors: Iterable[Any]) -> list[str]:
         """A tensor that is both an argument and captured must not become two, nor two one."""
@@ -65,10 +70,51 @@ class Variant:
         """Equal for two recordings that do the same thing."""
         return [repr(self.interface.form), *listing(self.program)]
 
+    def _checked_call(self, args: Any, kwargs: Any, mode: Mode) -> Any:
+        """What the function would return, or MISS if this recording does not apply."""
+        arguments = self.match(args, kwargs, mode)
+        if arguments is None:
+            return MISS
+        if self.calls_until_native < 1:
+            self.expect(1)
+        if self.draws_at_random:  # from a stream that all threads share
+            with randomness.lock:
+                result = self.engine.run(*arguments)
+        else:
+            result = self.engine.run(*arguments)
+        if result is not MISS:
+            self.calls_until_native -= 1
+            if self._lease:
+                self._lease.renew()
+        return result
+
+    def _use_lease(self) -> None:
+        """Write a `call` that skips the leased tensors, for as long as the lease lasts."""
+        leased = self.is_steady and not isinstance(self.engine, Replay) and self.engine.leased()
+        if not leased:
+            return
+        (self._lease, run), name = leased, self.interface.names.name
+        lease, arguments = name(self._lease), ", ".join(self.interface.arguments)
+        test = " and ".join([f"{lease}.arrays", *self._all_conditions(but=self._lease.tensors)])
+        replay = [f"return {name(run)}(arrays, {arguments})"]
+        if self.draws_at_random:
+            replay = block(f"with {name(randomness.lock)}", replay)
+        lines = block("try", [f"arrays = {test} and {lease}.arrays"])
+        lines += block("except AttributeError", ["arrays = None"])
+        lines += block("if arrays", [f"{lease}.was_used = True", *replay])
+        lines.append(f"return {name(self._checked_call)}(args, kwargs, mode)")
+        self.call = self.interface.names.define(function_source("call", _PARAMETERS, lines))
+
+    def _all_conditions(self, but: Container[str] = ()) -> list[str]:
+        on_tensors = [
+            c for it, some in self.tensor_conditions.items() if it not in but for c in some
+        ]
+        state = f"{self.interface.names.name(self.state_holds, 'state_holds')}(mode)"
+        return [*self.conditions, *on_tensors, state]
+
     @functools.cached_property
     def match(self) -> Matcher:
-        state = f"{self.interface.names.name(self.state_holds, 'state_holds')}(mode)"
-        return self._matcher([*self.conditions, *self.tensor_conditions, state])
+        return self._matcher(self._all_conditions())
 
     @functools.cached_property
     def match_arguments(self) -> Matcher:
@@ -82,7 +128,7 @@ class Variant:
             found = f"return {tuple_source(self.interface.arguments)}"
             lines = block("try", block(f"if {test}", [found]))
             lines += block("except AttributeError", [f"return {otherwise}"])
-            return names.define(function_source("match", ["args", "kwargs", "mode"], lines))
+            return names.define(function_source("match", _PARAMETERS, lines))
 
         # A view, or a tensor with writes waiting, has to be asked for its node.
         careful = functools.cache(lambda: defined(test.replace("._source", ".node"), "None"))
@@ -109,6 +155,7 @@ class Variant:
             with contextlib.suppress(Exception if self._may_stay_with_numpy else ()):
                 self.engine = self.native()
             self.calls_until_native = math.inf
+            self._use_lease()
 
 
 def _cost_worth_checking(program: Program) -> int:

@@ -124,7 +124,7 @@ class Write:
         how = ".data" if self.view and self.view.is_data() else how
         self.is_recorded = thread.mode.recording and how in ("op=", "[]=")
 
-        source, node = self.base._source, self.node
+        node, source = self.node, self.base._source
         self.has_graph = source.has_graph if type(source) is Pending else source.op is not None
         self.shape, self.dtype = node.value.shape, node.value.dtype
         memory = self.base._memory

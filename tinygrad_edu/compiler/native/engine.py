@@ -1,16 +1,18 @@
 """Joins the passes, and writes the Python that hands the tensors' arrays to the machine code."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
 
+from ... import randomness
 from ...core import Array
 from ..interface import Interface, overwritten, read, store, unshared
 from ..program import Program, Slot
 from ..source import block, function_source, tuple_source
 from . import machine
+from .lease import Lease
 from .listing import listing
 from .loops import NumPyCall
 from .memory import Block, aligned, aligned_copy
@@ -41,13 +43,15 @@ class Native:
     def _is_argument(self, slot: Slot) -> bool:
         return slot.holder in self.interface.arguments and slot not in self.program.writes
 
-    def _gathered(self) -> tuple[list[str], list[str]]:
+    def _gathered(self, leased: Container[Slot]) -> tuple[list[str], list[str]]:
         """Lines that fetch every slot's array, and lines that hand the new ones back."""
         before, after, name = [], [], self.names.name
         for slot, view in self.plan.slots.items():
             array, dtype = f"_{view.buffer.name}", name(view.dtype)
             is_read, is_written = slot in self.program.inputs, slot in self.program.writes
-            if not view.shape and not self._is_argument(slot):  # a scalar has no memory to lend
+            if slot in leased:
+                after += overwritten(slot)
+            elif not view.shape and not self._is_argument(slot):  # a scalar has no memory to lend
                 before.append(f"{array} = {name(aligned((1,), view.dtype))}")
                 before += [f"{array}[0] = {read(slot)}"] * is_read
                 after += [store(slot, f"{array}[0]")] * is_written
@@ -79,10 +83,15 @@ class Native:
         return before, after
 
     def _function(
-        self, parameters: list[str], results: list[str], turns: str, ending: list[str]
+        self,
+        parameters: list[str],
+        results: list[str],
+        turns: str,
+        ending: list[str],
+        leased: Container[Slot] = (),
     ) -> Any:
         """Once a turn is done the tensors get their arrays, even if Ctrl-C comes first."""
-        before, after = self._gathered()
+        before, after = self._gathered(leased)
         progress = self.names.name(memoryview(self._table.job[Job.TURNS_DONE :]), "progress")
         arrays = tuple_source(f"_{buffer.name}" for buffer in self._buffers)
         run = f"{self.names.name(self._table.run, 'native')}({arrays}, 0, {turns})"
@@ -93,14 +102,33 @@ class Native:
 
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
-        made, results = [], []
+        return self._single_call(self.interface.arguments, [], ())
+
+    def leased(self) -> tuple[Lease, Callable[..., Any]] | None:
+        """A lease on the captured tensors that it updates, and `run(lease.arrays, *arguments)`."""
+        slots, written = self.plan.slots, self.program.writes
+        holders = {s.holder for s in written if s.field == "_value" and slots[s].shape}
+        holders -= {*self.interface.arguments, *(s.holder for s in slots if s not in written)}
+        tensors = {holder: self.names.objects[holder] for holder in sorted(holders)}
+        tensors = {holder: t for holder, t in tensors.items() if t is not randomness.key}
+        if not tensors:
+            return None
+        slots = {slot: view for slot, view in slots.items() if slot.holder in tensors}
+        unpack = f"{tuple_source(f'_{view.buffer.name}' for view in slots.values())} = leased"
+        run = self._single_call(["leased", *self.interface.arguments], [unpack], slots)
+        return Lease(tensors, slots), run
+
+    def _single_call(
+        self, parameters: list[str], made: list[str], leased: Container[Slot]
+    ) -> Callable[..., Any]:
+        results = []
         for view in self.plan.results:
             array, dtype = f"_{view.buffer.name}", self.names.name(view.dtype)
             box = self.names.name(aligned((1,), view.dtype))
             made.append(f"{array} = {f'empty({view.shape}, {dtype})' if view.shape else box}")
             results.append(array if view.shape else f"{array}[0]")
         ending = ["if not done: return MISS", *self.interface.ending(results)]
-        return self._function([*self.interface.arguments], made, "1", ending)  # type: ignore[no-any-return]
+        return self._function(parameters, made, "1", ending, leased)  # type: ignore[no-any-return]
 
     def loop(self, count: int, scanning: bool, arguments: Any) -> tuple[int, list[Array]]:
         """Run up to `count` calls. Returns how many ran, and their stacked results."""
