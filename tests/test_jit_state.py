@@ -5,6 +5,7 @@ import dataclasses
 import datetime
 import functools
 import hashlib
+import importlib
 import io
 import itertools
 import logging
@@ -37,7 +38,8 @@ def replays(compiled):
 
 def script(source, **given):
     """The variables of a user's program."""
-    known = globals() | given
+    modules = "array collections contextvars enum operator os threading weakref"
+    known = globals() | {name: importlib.import_module(name) for name in modules.split()} | given
     scope = {"__name__": "script"} | {name: known[name] for name in known if name in source}
     exec(source, scope)
     return scope
@@ -68,7 +70,10 @@ CHANGES = {
         "first = m.bias",
         "m.bias = nn.Parameter([0.0])",
     ),
-    "number on a layer": (MODEL + "m[1].k = 1\nf = lambda x: x * (m[1].k is True)", "m[1].k = True"),
+    "number on a layer": (
+        MODEL + "m[1].k = 1\nf = lambda x: x * (m[1].k is True)",
+        "m[1].k = True",
+    ),
     "dtype of a tensor": (MODEL + "f = lambda x: x.astype(m[0].bias.dtype)", "m.astype('f4')"),
     "optimizer's state": (
         MODEL + "o, w = optim.Adam(m.parameters()), m[0].bias\n"
