@@ -43,6 +43,34 @@ def invertible(*shape):
     return lambda rng: rng.uniform(-1, 1, shape) + (shape[-1] + 1) * np.eye(shape[-1])
 
 
+def _rotation(rng, *shape):
+    return np.linalg.qr(rng.normal(size=shape))[0]
+
+
+def _spectrum(rng, *shape):
+    """Values from 1 up and well apart, so that the vectors that go with them are not touchy."""
+    return np.arange(1, shape[-1] + 1) + rng.uniform(0, 0.3, (*shape[:-2], 1, shape[-1]))
+
+
+def positive_definite(*shape):
+    def make(rng):
+        vectors = _rotation(rng, *shape)
+        return (vectors * _spectrum(rng, *shape)) @ vectors.mT
+
+    return make
+
+
+def full_rank(*shape):
+    *batch, height, width = shape
+    rank = min(height, width)
+
+    def make(rng):
+        u, v = _rotation(rng, *batch, height, rank), _rotation(rng, *batch, width, rank)
+        return (u * _spectrum(rng, *batch, rank, rank)) @ v.mT
+
+    return make
+
+
 def distribution(*shape):
     return lambda rng: rng.dirichlet(np.full(shape[-1], 5.0), shape[:-1])
 
@@ -174,6 +202,21 @@ def _norm_gradient(x):
     return tg.grad(lambda row: tg.sin(tg.norm(row * x)))(np.linspace(0.5, 1, 3, dtype=x.dtype))
 
 
+def _joined(parts):
+    """Squared, because a vector's sign is LAPACK's choice."""
+    return tg.concatenate([tg.square(tg.ravel(part)) for part in parts]) / 4
+
+
+def _null_projector(a):
+    null = tg.svd(a).Vh[..., a.shape[-2] :, :]
+    return null.mT @ null
+
+
+def _det_gradient(x):
+    """Only a gradient's graph holds `cofactors`."""
+    return tg.grad(lambda ones: tg.det(ones * x).sum())(np.ones(x.shape, x.dtype))
+
+
 def _windowed(op, *makers, **options):
     return case(lambda *inputs: op(*inputs, window=_WINDOW, **options), *makers)
 
@@ -293,6 +336,40 @@ OP_TABLE = {
         case(tg.solve, invertible(2, 3, 3), real(3)),
         case(tg.inv, invertible(2, 2)),
     ],
+    "solve_triangular": [
+        case(tg.solve_triangular, invertible(3, 3), real(3)),
+        case(lambda a, b: tg.solve_triangular(a, b, 1, True), invertible(2, 3, 3), real(3, 2)),
+        case(lambda a, b: tg.cho_solve((a, True), b), invertible(3, 3), real(2, 3, 1)),
+    ],
+    "cholesky": [
+        case(tg.cholesky, positive_definite(3, 3)),
+        case(lambda a: tg.cholesky(a, upper=True), positive_definite(2, 2, 2)),
+    ],
+    "det": [case(tg.det, inside_one(3, 3)), case(tg.det, real(2, 2, 2)), case(tg.det, real(1, 1))],
+    "cofactors": [
+        case(_det_gradient, inside_one(3, 3)),
+        case(_det_gradient, inside_one(2, 2, 2)),
+    ],
+    "slogdet": [
+        case(lambda a: tg.multiply(*tg.slogdet(a)), full_rank(3, 3)),
+        case(lambda a: tg.slogdet(a).logabsdet, full_rank(2, 2, 2)),
+    ],
+    "eigh": [
+        case(lambda a: _joined(tg.eigh(a)), positive_definite(3, 3)),
+        case(lambda a: _joined(tg.eigh(a, "U")), positive_definite(2, 2, 2)),
+        case(tg.eigvalsh, positive_definite(3, 3)),
+        case(lambda a: tg.eigvalsh(a, "U"), positive_definite(2, 2, 2)),
+    ],
+    "svd": [
+        case(function, full_rank(*shape))
+        for function in (lambda a: _joined(tg.svd(a, full_matrices=False)), tg.svdvals)
+        for shape in [(3, 3), (4, 2), (2, 2, 3)]
+    ],
+    "complement": [
+        case(_null_projector, full_rank(2, 4)),
+        case(lambda a: _joined(tg.svd(a)), full_rank(2, 3, 2)),
+    ],
+    "pinv": [case(tg.pinv, full_rank(*shape)) for shape in [(3, 2), (2, 2, 3), (2, 2)]],
     "conv2d": [
         _windowed(convolution.conv2d, real(*_IMAGES), real(*_KERNELS)),
         _windowed(convolution.conv2d, real(1, 8, 2, 3), real(2, 8, 2, 3), real(2)),
@@ -354,6 +431,9 @@ for _op in (tg.floor_divide, tg.remainder):
 OP_TABLE["leaky_relu"] += [case(lambda x: tg.leaky_relu(x, 1.5), nonzero(2, 3))]
 OP_TABLE["gammaln"] += [case(tg.gammaln, between(-1.7, -1.3)(3))]
 OP_TABLE["elu"] += [case(lambda x: tg.elu(x, 0.5), nonzero(2, 3))]
+
+# These refuse some matrices, such as singular or infinite ones.
+OF_MATRICES = {"solve", "solve_triangular", "cholesky", "eigh", "svd", "complement", "pinv"}
 
 # For `pytest.mark.parametrize("name, case", CASES, ids=CASE_IDS)`.
 CASES = [(name, case) for name, cases in OP_TABLE.items() for case in cases]

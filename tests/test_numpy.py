@@ -4,7 +4,9 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
+import scipy.stats
 from oracle import assert_same, check_derivatives, gradients, variables
 
 import tinygrad_edu as tg
@@ -14,11 +16,16 @@ AXES = [None, 0, -1, 1, (), (0, -1), (1, 0), (-1,)]
 UNARY = "abs fabs positive negative sqrt square reciprocal exp expm1 log log1p log2 log10 sin cos"
 UNARY += " tan arctan tanh sign copy ravel transpose squeeze flip flipud fliplr cumsum diag"
 UNARY += " diagonal trace atleast_1d atleast_2d matrix_transpose argmax argmin"
+UNARY += " arcsin arccos arctanh sinh cosh arcsinh arccosh exp2 cbrt sinc deg2rad rad2deg radians"
+UNARY += " degrees nan_to_num real conj real_if_close sort diff rot90 tril triu atleast_3d cumprod"
 BINARY = "add subtract multiply divide power float_power maximum minimum logaddexp less less_equal"
 BINARY += " greater greater_equal equal not_equal dot vdot inner outer matmul tensordot"
+BINARY += " arctan2 hypot logaddexp2 fmax fmin kron"
 
 NO_SMALL_FLOATS = "sigmoid relu leaky_relu elu softplus silu gelu softmax log_softmax logsumexp"
 NO_SMALL_FLOATS += " sum mean var std norm cumsum reciprocal max flip"
+NO_SMALL_FLOATS += " sinh arcsinh arccosh exp2 sinc deg2rad erf gammaln digamma log_ndtr sort tril"
+NO_SMALL_FLOATS += " svdvals pinv cumprod"
 
 
 def agrees(function, *shapes):
@@ -68,7 +75,7 @@ def test_reductions(function, keepdims):
             agrees(lambda x, axis=axis: function(x, axis=axis, keepdims=keepdims), shape)
 
 
-@pytest.mark.parametrize("ord", [None, 0, 1, -1, 3, 0.5, np.inf, -np.inf, "fro"])
+@pytest.mark.parametrize("ord", [None, 0, 1, -1, 3, 0.5, np.inf, -np.inf, "fro", "nuc", 2, -2])
 def test_norms(ord):
     for shape in (3,), (2, 3), (2, 3, 2):
         for axis, keep in (0, True), (-1, False), ((1, 0), False), ((0, -1), True), (None, False):
@@ -200,6 +207,97 @@ np.einsum("i,i,i", x, x, [1, 2, 3])
 np.einsum("ij,kl,jl", x, x, np.ones((3, 3)))
 np.einsum("i...,j...->...ij", x, x)
 np.einsum("ij, jk -> ik", x, x)
+np.einsum(x, [0, 1], x, [1, 2], [2, 0])
+np.einsum(x, [30, 1])
+np.einsum(x, [..., 0], [...])
+np.einsum(x, [0, 0], optimize=False)
+np.einsum(x, [..., 0], np.ones(3), np.array([0]))
+np.sort(x, 0)
+np.sort(x, None, "stable")
+np.sort(a=x, axis=-1, stable=True)
+np.partition(x, 1)
+np.partition(x, [0, -1], axis=0)
+np.partition(x, 2, None)
+np.roll(x, 1)
+np.roll(x, -4, -1)
+np.roll(x, (1, 2), (0, -1))
+np.roll(a=x, shift=1, axis=(0, 0))
+np.roll(x, [1, 1])
+np.rollaxis(x, -1)
+np.rollaxis(x, 0, x.ndim)
+np.rollaxis(x, 0, -1)
+np.rot90(x, 2)
+np.rot90(x, -1, (-1, 0))
+np.rot90(m=x, k=4)
+np.tril(x, -1)
+np.triu(m=x, k=2)
+np.fft.fftshift(x) if x.ndim else x
+np.fft.ifftshift(x, axes=-1)
+np.fft.fftshift(x, (0, 1))
+np.dsplit(x, [1])[1]
+np.dstack([x, x])
+np.atleast_3d(1.0, x)[1]
+np.atleast_1d(x, x)[0]
+np.diff(x, 2, 0)
+np.diff(x, n=0)
+np.diff(x, prepend=0.5, append=x)
+np.diff([1.0, 2.0], prepend=x) if x.ndim < 2 else x
+np.gradient(x, axis=0)
+np.gradient(x, 0.5, axis=-1, edge_order=2)
+np.gradient(x, [0, 1, 4], axis=-1)
+np.gradient(x, np.array([0, 1, 4], np.uint8), axis=-1, edge_order=2)
+np.gradient(x, 2, [0.5, 1, 3])[1]
+np.gradient(x, 2.0)[-1] if x.ndim else x
+np.gradient([1.0, 4.0, 2.0], np.cumsum(x), edge_order=2) if x.size == 3 else x
+np.cross(x, [1, 2, 3])
+np.cross(x, x * x, axis=-1)
+np.cross(x, np.sqrt(x), 1, 1, 0) if x.shape[1:2] == (3,) else x
+np.linalg.cross(x, np.arange(3.0) + 0 * x.sum() * x.mean(0)) if x.shape[-1:] == (3,) else x
+np.select([x < 0.7, x < 1], [x, x * x], 5)
+np.select([x > 1], [2], default=x)
+np.select([x > 0.8, x < 0.8], [1, x])
+np.linspace(x, 2, 4)
+np.linspace(0, x, 3, False, axis=-1)
+np.linspace(x, x * x, num=1)
+np.linspace(x, 3, 0)
+np.linspace(x, 3, 5, True, True)[1]
+np.linspace(start=x, stop=[1, 2, 3], num=3, dtype=np.float32)
+np.nan_to_num(np.where(x > 0.8, x, np.nan), nan=2.0)
+np.nan_to_num(np.where(x > 0.8, x, -np.inf), True, 0, 1, -5)
+np.fmax(np.where(x > 0.8, x, np.nan), x * x)
+np.fmin(x * x, np.where(x > 0.8, x, np.nan))
+np.hypot.outer(x, [1, 2])
+np.arccosh(x + 1)
+np.arcsin(x - 1) + np.arccos(x - 1) * np.arctanh(x - 1)
+np.cumprod(x, -1)
+np.linalg.det(x)
+np.linalg.slogdet(x).logabsdet
+np.linalg.slogdet(x)[0]
+np.linalg.cholesky(x + 3 * np.eye(3))
+np.linalg.cholesky(x + 3 * np.eye(3), upper=True)
+np.linalg.eigh(x).eigenvalues
+np.linalg.eigh(x, "U")[1] ** 2
+np.linalg.eigvalsh(a=x, UPLO="u")
+np.linalg.svd(x, compute_uv=False)
+np.linalg.svd(x).S
+np.linalg.svd(x, False).U ** 2
+np.linalg.svd(x, full_matrices=False).Vh ** 2
+np.linalg.svd(x + np.eye(3), hermitian=True).S
+np.linalg.svdvals(x)
+np.linalg.pinv(x + np.eye(*x.shape[-2:]))
+np.linalg.pinv(x, 0.3)
+np.linalg.pinv(x, rtol=0.3)
+np.linalg.pinv(x + np.eye(3), hermitian=True, rtol=None)
+np.linalg.matrix_norm(x, ord="nuc")
+np.linalg.matrix_power(x, 0)
+np.linalg.matrix_power(x / 2, 5)
+np.linalg.matrix_power(x + np.eye(3), -2)
+scipy.special.erf(x) + scipy.special.erfc(x) ** 2
+scipy.special.erfinv(x / 2) + scipy.special.erfcinv(x)
+scipy.special.gamma(x) + scipy.special.gammaln(x) + scipy.special.digamma(x)
+scipy.special.beta(x, 2) + scipy.special.betaln([3], x).sum()
+scipy.special.logit(x / 2) + scipy.special.xlogy(x, x) + scipy.special.log_expit(x)
+scipy.special.log_ndtr(-x) + scipy.special.ndtri(x / 2)
 scipy.special.expit(x)
 scipy.special.ndtr(x)
 x[...]
@@ -271,9 +369,21 @@ def test_the_tutorials_activations(written, built_in):
     [
         ("np.i0(x)", "numpy.i0"),
         ("np.unique(x)", "numpy.unique"),
-        ("np.linalg.det(x)", "numpy.linalg.det"),
-        ("np.linalg.norm(x, 2)", "numpy.linalg.norm"),
-        ("np.linalg.eigh(x)", "numpy.linalg.eigh"),
+        ("np.linalg.qr(x)[0]", "numpy.linalg.qr"),
+        ("np.linalg.eig(x)[0]", "numpy.linalg.eig.*tg.eigh"),
+        ("np.full(3, x[0, 0])", "tg.full"),
+        ("scipy.linalg.det(x)", "tg.det"),
+        ("scipy.linalg.cholesky(x @ x.T)", "tg.cholesky.a, upper=True"),
+        ("scipy.linalg.cho_factor(x @ x.T)[0]", "tg.cholesky"),
+        ("scipy.linalg.cho_solve((x, True), [1, 2])", "tg.cho_solve"),
+        ("scipy.linalg.solve_triangular(x, [1, 2])", "tg.solve_triangular"),
+        ("scipy.linalg.eigh(x)[0]", "tg.eigh"),
+        ("scipy.linalg.expm(x)", "scipy's expm"),
+        ("scipy.special.polygamma(1, x)", "tg.polygamma"),
+        ("scipy.stats.norm.cdf(x)", "tg.ndtr"),
+        ("scipy.stats.norm(1, 2).logcdf(x)", "tg.log_ndtr"),
+        ("scipy.stats.norm.logpdf(x)", r"z\*\*2"),
+        ("scipy.stats.expon.cdf(x)", "^((?!ndtr).)*$"),
         ("np.fft.fft(x)", "numpy.fft.fft"),
         ("np.emath.sqrt(-x)", "scimath.sqrt"),
         ("np.emath.log(-x)", "scimath.log"),
@@ -303,7 +413,7 @@ def test_a_call_without_a_derivative_is_refused_by_name(call, name):
     with pytest.raises(TypeError, match=name):
         eval(call)
     x = x.detach()
-    assert np.size(eval(call)[0] if "eigh" in call else eval(call))
+    assert np.size(eval(call))
 
 
 def test_results_without_a_gradient_are_plain():

@@ -7,7 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as shapes
-from op_table import CASE_IDS, CASES, ELEMENTWISE, OP_TABLE, REDUCTIONS, invertible, probability
+from op_table import (
+    CASE_IDS,
+    CASES,
+    ELEMENTWISE,
+    OF_MATRICES,
+    OP_TABLE,
+    REDUCTIONS,
+    invertible,
+    probability,
+)
 from oracle import assert_same, check_derivatives, gradients, variables
 
 import tinygrad_edu as tg
@@ -92,7 +101,7 @@ def test_a_zero_gradient_stays_zero_whatever_the_inputs(name, case):
             with np.errstate(all="ignore"):
                 output = case.function(*inputs)
         except ValueError:  # a singular matrix, or not a probability
-            assert name == "solve" or "cross_entropy" in name
+            assert name in OF_MATRICES or "cross_entropy" in name
             continue
         output.backward(np.zeros(output.shape))
         for tensor in inputs:

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import ops, randomness
 from .core import Array, Data, Shape, arraylike, is_tracked, value_of
-from .ops.spacing import evenly_spaced
+from .ops import spacing
 from .tensors import Tensor
 
 __all__ = [
@@ -71,7 +71,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`num` evenly spaced numbers. If an end is a tensor, gradients flow back to it."""
-    numbers = evenly_spaced(start, stop, num, endpoint, axis=axis)
+    numbers = spacing.linspace(start, stop, num, endpoint, axis=axis)
     if dtype is not None and np.dtype(dtype).kind in "iu":
         numbers = np.floor(numbers)  # as NumPy does
     return _made(numbers, dtype, requires_grad)
@@ -169,7 +169,7 @@ def _shape(sizes: Sequence[Any]) -> Shape:
     except TypeError:
         raise TypeError(
             f"expected a shape of whole numbers, such as (2, 3), but found {sizes!r:.60}: give a "
-            "dtype as dtype=..., and to copy the shape of x, use the _like form, as in zeros_like(x)"
+            "dtype as dtype=..., and for the shape of x use a _like form, such as zeros_like(x)"
         ) from None
     if min(shape, default=0) < 0:
         raise ValueError(f"expected a shape with sizes of at least 0, but found {shape}")

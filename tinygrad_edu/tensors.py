@@ -32,6 +32,7 @@ from .core.backprop import accumulate, gradients_behind, run_rules, run_rules_on
 from .core.operands import fitted
 from .guards.conversions import check_explicit, check_implicit
 from .guards.dispatch import call_numpy
+from .guards.limits import rules_with_limits
 from .guards.zero_gradients import careful_rules
 from .ops import selection
 from .ops.indexing import getitem
@@ -443,6 +444,24 @@ class Tensor(Variable["Tensor"]):
     def cumsum(self, axis: int | None = None) -> Tensor:
         return ops.cumsum(self, axis)
 
+    def cumprod(self, axis: int | None = None) -> Tensor:
+        return ops.cumprod(self, axis)
+
+    def argsort(self, axis: int | None = -1) -> Tensor:
+        return ops.argsort(self, axis)
+
+    def take(self, indices: Data, axis: int | None = None) -> Tensor:
+        return ops.take(self, indices, axis)
+
+    def repeat(self, repeats: Data, axis: int | None = None) -> Tensor:
+        return ops.repeat(self, repeats, axis)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        return ops.diagonal(self, offset, axis1, axis2)
+
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        return ops.trace(self, offset, axis1, axis2)
+
     def softmax(self, axis: Axis = -1) -> Tensor:
         return ops.softmax(self, axis)
 
@@ -551,18 +570,18 @@ class Tensor(Variable["Tensor"]):
 
 
 Tensor.result_class = Tensor
-_CAREFUL = partial(careful_rules, Tensor, run_rules)
 _ON_TENSORS = partial(run_rules_on_tensors, Tensor)
-_CAREFUL_ON_TENSORS = partial(careful_rules, Tensor, _ON_TENSORS)
 
 
 def backpropagate(
     output: Node, seed: Any, create_graph: bool = False, sources: Sequence[Node] = ()
 ) -> dict[Node, Array]:
     """The gradient of every node under `output`, or as far back as `sources`. Stores nothing."""
-    if create_graph:
-        return gradients_behind(output, seed, sources, _ON_TENSORS, _CAREFUL_ON_TENSORS)
-    return gradients_behind(output, seed, sources, run_rules, _CAREFUL)
+    rules = _ON_TENSORS if create_graph else run_rules
+    with_limits = partial(rules_with_limits, Tensor, rules, output, seed)
+    return gradients_behind(
+        output, seed, sources, rules, partial(careful_rules, Tensor, with_limits)
+    )
 
 
 def tensor_at(node: Node, kind: type[Variable[Any]] = Tensor) -> Any:

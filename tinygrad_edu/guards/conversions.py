@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
 from ..core import Variable, is_tracked
 from .caller import Call, Step, call_in, dotted_name, is_an_item, looked_up
+from .equivalents import advice_for
 
 # On the user's own line: the conversion asked for, and tests whose answer has no gradient.
 _TO_FLOAT = (float, math.isnan, math.isinf, math.isfinite, math.isclose, math.floor, math.ceil)
@@ -95,11 +95,13 @@ def _library_function(frames: list[FrameType]) -> str | None:
     modules = [str(frame.f_globals.get("__name__")) for frame in frames]
     if any(module.startswith(_ONLY_LOOKING) for module in modules):
         return None
-    ours = [frame.f_code for frame in frames if frame.f_code.co_name in ops.__all__]
-    if ours and frames[-1].f_code.co_name in (ours[-1].co_name, "wrapper"):
-        name = f"{ours[-1].co_name} (use tg.{ours[-1].co_name})"
-    else:
-        name = frames[-1].f_code.co_qualname
+    code, user = frames[-1].f_code, frames[-1].f_back
+    function = looked_up(call_in(user).function, user) if user else None
+    name = getattr(function, "__name__", code.co_name)  # a decorator's code has another name
+    # A method may hand the call on to its namesake, as SciPy's frozen distributions do.
+    namesake = next(frame for frame in frames if frame.f_code.co_name == code.co_name)
+    advice = advice_for(name, namesake.f_locals.get("self"))
+    name = (code.co_qualname if name == code.co_name else name) + advice
     return f"{modules[-1].partition('.')[0]}'s {name}"
 
 

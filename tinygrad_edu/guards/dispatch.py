@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import ops
 from ..core import DuckArray, Op, Variable, is_tracked, read_only, value_of
-from ..ops import astype
+from .equivalents import advice_for
 from .numpy_names import FLAT, WRITERS, op_for
 
 Function = Callable[..., Any]
@@ -30,6 +31,8 @@ def call_numpy(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
             return _with_numpy_options(op, function, args, kwargs)
         except TypeError as error:
             problem = f"has no derivative with these arguments ({error})"
+    elif function.__name__ not in ops.__all__:  # a namesake, such as np.emath.sqrt, differs
+        problem += advice_for(function.__name__)
 
     tensors: list[Variable[Any]] = []
     unwrap = functools.partial(_unwrapped, found=tensors)
@@ -90,8 +93,8 @@ def _with_numpy_options(op: Function, function: Function, args: Any, kwargs: Any
     }
     if (dtype := options.pop("dtype", None)) is None:
         return _call(op, args, options)
-    arrays = [astype(a, dtype) if isinstance(a, Variable | np.ndarray) else a for a in args]
-    return astype(_call(op, arrays, options), dtype)
+    arrays = [ops.astype(a, dtype) if isinstance(a, Variable | np.ndarray) else a for a in args]
+    return ops.astype(_call(op, arrays, options), dtype)
 
 
 def _name(function: Any) -> str:

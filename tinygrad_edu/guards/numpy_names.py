@@ -5,7 +5,6 @@ The keys are the functions themselves, because a name is not enough: `np.linalg.
 """
 
 import functools
-import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..core import Array, Axis
-from ..ops import selection, shapes
+from ..core import Array
+from ..ops import selection, shapes, spacing
 
 # NumPy's own argmax, any and so on give plain answers, which carry no gradient anyway.
 _NAMES = frozenset(ops.__all__) - {"argmax", "argmin", "argsort", "any", "all"}
@@ -33,13 +32,6 @@ def _reshape(x: Array, shape: Any = -1, order: str = "C") -> Array:
     if order != "C":
         raise TypeError(f"a tensor has no memory order for order={order!r} to follow")
     return ops.reshape(x, shape)
-
-
-def _vector_norm(x: Array, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Array:
-    axes = shapes.axes_of(x, axis)
-    moved, length = ops.moveaxis(x, axes, range(len(axes))), math.prod(x.shape[a] for a in axes)
-    norms = ops.norm(ops.reshape(moved, (length, *moved.shape[len(axes) :])), ord, 0)
-    return ops.expand_dims(norms, axes) if keepdims else norms
 
 
 def _all_pairs(op: Callable[..., Array], x: Array, y: Array) -> Array:
@@ -79,14 +71,10 @@ _OPS: dict[Any, Callable[..., Any]] = {
     np.shape: lambda x: x.shape,
     np.ndim: lambda x: x.ndim,
     np.size: lambda x: x.size,
-    np.linalg.norm: ops.norm,
-    np.linalg.vector_norm: _vector_norm,
-    np.linalg.matrix_norm: lambda x, keepdims=False, ord=None: ops.norm(x, ord, (-2, -1), keepdims),
-    np.linalg.solve: ops.solve,
-    np.linalg.inv: ops.inv,
-    np.linalg.matmul: ops.matmul,
-    np.linalg.outer: ops.outer,
-    np.linalg.tensordot: ops.tensordot,
+    np.linspace: spacing.linspace,
+    np.cumulative_prod: ops.cumprod,
+    # Those that differ from their namesakes in `np` are set right below.
+    **{vars(np.linalg)[name]: getattr(ops, name) for name in _NAMES & vars(np.linalg).keys()},
     np.linalg.matrix_transpose: lambda x: x.mT,
     np.linalg.diagonal: lambda x, offset=0: ops.diagonal(x, offset, -2, -1),
     np.linalg.trace: lambda x, offset=0: ops.trace(x, offset, -2, -1),

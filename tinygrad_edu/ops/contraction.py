@@ -73,11 +73,13 @@ def einsum(
 ) -> T: ...
 @overload
 def einsum(subscripts: str, *operands: Data, optimize: Any = True) -> Array: ...
+@overload
+def einsum(subscripts: Data, *operands: Any, optimize: Any = True) -> Any: ...
 @composite
-def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Any:
+def einsum(subscripts: Any, *operands: Any, optimize: Any = True) -> Any:
     """NumPy's `einsum`. The cheapest pair of operands is always contracted first."""
     if not isinstance(subscripts, str):
-        raise TypeError(f"einsum expected subscripts such as 'ij,jk->ik', found {subscripts!r:.60}")
+        subscripts, operands = _from_sublists(subscripts, *operands)
     arrays = arraylikes(*operands)
     inputs, output, sizes = _parse(subscripts, tuple(array.shape for array in arrays))
     terms = [_distinct(*term, sizes) for term in zip(inputs, arrays, strict=True)]
@@ -93,6 +95,23 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Any:
         terms.append((kept, contract(x, y, subscripts=f"{a},{b}->{kept}")))
     letters, x = _summed(*terms[0], output)
     return x if letters == output else transpose(x, [letters.index(c) for c in output])
+
+
+def _from_sublists(*arguments: Any) -> tuple[str, tuple[Any, ...]]:
+    """Respell `einsum(a, [0, 1], b, [1, 2], [0, 2])` with letters that sort in the same order."""
+    letters = dict(enumerate(string.ascii_uppercase + string.ascii_lowercase)) | {...: "..."}
+
+    def spelled(axes: Any) -> str:
+        try:
+            return "".join(letters[axis] for axis in axes)
+        except (KeyError, TypeError):
+            raise TypeError(
+                "einsum expected subscripts such as 'ij,jk->ik' first, or after each operand a "
+                f"list of numbers from 0 to 51, but found {axes!r:.60}"
+            ) from None
+
+    output = "->" + spelled(arguments[-1]) if len(arguments) % 2 else ""
+    return ",".join(map(spelled, arguments[1::2])) + output, arguments[:-1:2]
 
 
 def _distinct(letters: str, x: Array, sizes: dict[str, int]) -> tuple[str, Array]:

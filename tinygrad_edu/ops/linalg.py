@@ -1,7 +1,8 @@
 """Matrix products and linear systems."""
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..core import Array, Data, Op, Shape, arraylike, register_op
 from .arithmetic import multiply
 from .indexing import diagonal
 from .reductions import sum
-from .shapes import arraylikes, axes_of, ravel, reshape, transpose
+from .shapes import arraylikes, at_least, axes_of, copy, moveaxis, ravel, reshape, stack, transpose
 from .shortcuts import matmul as product
 from .shortcuts import rows
 from .signatures import binary, composite, unary
@@ -123,6 +124,33 @@ def outer(a: Array, b: Array) -> Array:
     return matmul(_shaped(a, (a.size, 1)), _shaped(b, (1, b.size)))
 
 
+@binary
+@composite
+def kron(a: Array, b: Array) -> Array:
+    """Blocks that are copies of `b`, each times one element of `a`."""
+    a, b = arraylikes(a, b)
+    a, b = at_least(a, b.ndim), at_least(b, a.ndim)
+    blocks = reshape(a, [n for size in a.shape for n in (size, 1)])
+    within = reshape(b, [n for size in b.shape for n in (1, size)])
+    return reshape(blocks * within, [m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+@binary
+@composite
+def cross(
+    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    """The cross product. Vectors of length 2 lie in the plane z = 0, and two such give only z."""
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    a, b = arraylikes(a, b)
+    a, b = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
+    if not {len(a), len(b)} <= {2, 3}:
+        raise ValueError(f"cross expected vectors of length 3, but found {len(a)} and {len(b)}")
+    (ax, ay, az), (bx, by, bz) = [(v[0], v[1], v[2] if len(v) == 3 else 0) for v in (a, b)]
+    z: Array = ax * by - ay * bx
+    return z if len(a) == len(b) == 2 else stack([ay * bz - az * by, az * bx - ax * bz, z], axisc)
+
+
 @unary
 @composite
 def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
@@ -142,6 +170,11 @@ _solve: Op = register_op(
 @composite
 def solve(a: Array, b: Array) -> Array:
     """The x for which `a @ x` equals `b`."""
+    return solved(_solve, a, b)
+
+
+def solved(solver: Callable[[Array, Array], Array], a: Data, b: Data) -> Array:
+    """Call a solver that takes a matrix as its right side, also where `b` is a vector."""
     a, b = arraylikes(a, b)
     vector = b.ndim == 1
     if a.ndim < 2 or not b.ndim or not a.shape[-2] == a.shape[-1] == b.shape[0 if vector else -2]:
@@ -149,7 +182,7 @@ def solve(a: Array, b: Array) -> Array:
             "solve expected a square matrix and a right side with as many rows, "
             f"but found shapes {a.shape} and {b.shape}"
         )
-    return _solve(a, b[:, None])[..., 0] if vector else _solve(a, b)
+    return solver(a, b[:, None])[..., 0] if vector else solver(a, b)
 
 
 @unary
@@ -159,3 +192,18 @@ def inv(a: Array) -> Array:
     if a.ndim < 2:
         raise np.linalg.LinAlgError(f"inv expected a square matrix, but found shape {a.shape}")
     return solve(a, np.eye(a.shape[-1], dtype=a.dtype))
+
+
+@unary
+@composite
+def matrix_power(a: Array, n: int) -> Array:
+    """`a @ a @ ...`, with `n` factors. A negative `n` takes powers of the inverse."""
+    a = arraylike(a)
+    if a.ndim < 2 or a.shape[-2] != a.shape[-1]:
+        raise np.linalg.LinAlgError(f"matrix_power expected a square matrix, but found {a.shape}")
+    if operator.index(n) == 0:
+        return a * False + np.eye(a.shape[-1], dtype=a.dtype)
+    power = factor = inv(a) if n < 0 else copy(a)
+    for digit in f"{abs(n):b}"[1:]:
+        power = power @ power @ factor if digit == "1" else power @ power
+    return power

@@ -10,9 +10,8 @@ import numpy as np
 
 from ..core import Array, Axis, Data, Op, Variable, arraylike, register_op
 from ..core.sums import total
-from . import arithmetic
 from .indexing import flip
-from .shapes import astype, axes_of, concatenate, inverse_order, ravel
+from .shapes import astype, at_least, axes_of, concatenate, copy, inverse_order, moveaxis, ravel
 from .shortcuts import largest, reduced, spread, summed
 from .signatures import composite, unary
 
@@ -138,6 +137,18 @@ def cumsum(x: Array, axis: int | None = None) -> Array:
     return _cumsum(ravel(x) if axis is None or not x.ndim else x, axis=axis or 0)
 
 
+@unary
+@composite
+def cumprod(x: Array, axis: int | None = None) -> Array:
+    """Running products. Each round doubles the runs, and no derivative divides by an element."""
+    x = ravel(x) if axis is None else at_least(x, 1)
+    x, run = copy(moveaxis(x, axis or 0, 0)), 1
+    x = x if x.dtype.kind == "f" else astype(x, int)
+    while run < len(x):
+        x, run = concatenate([x[:run], x[run:] * x[:-run]]), 2 * run
+    return moveaxis(x, 0, axis or 0)
+
+
 # At x = 0, a length has no direction. By convention its gradient is 0 there. A second derivative
 # that needs the direction is NaN, because 0 would be wrong: norm(x) ** 2 has the Hessian 2I.
 _along_direction = register_op(
@@ -160,7 +171,7 @@ def towards(grad: Array, x: Array, length: Array) -> Array:
     return _along_direction(np.where(at_zero & (abs(grad) == np.inf), 0, grad), direction, at_zero)
 
 
-_length = _reduction(
+length = _reduction(
     register_op(
         "norm",
         lambda x, axis, keepdims: np.sqrt(summed(x * x, axis, keepdims)),
@@ -171,29 +182,6 @@ _length = _reduction(
         wording=["{grad} * {0} / {output}"],
     )
 )
-
-
-@unary
-@composite
-def norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Array:
-    """NumPy's `linalg.norm`, except for the matrix norms that need singular values."""
-    x = arraylike(x)
-    x = x if x.dtype.kind == "f" else astype(x, float)
-    axes = axes_of(x, axis)
-    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
-        return _length(x, axis, keepdims=keepdims)
-    size = arithmetic.abs(x)
-    if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
-        sums = sum(size, axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
-        return (max if ord > 0 else min)(sums, axes, keepdims=keepdims)
-    if len(axes) != 1 or isinstance(ord, str):
-        raise TypeError(f"norm has no derivative for ord={ord!r} over {len(axes)} axes")
-    if abs(ord) == np.inf:
-        return (max if ord > 0 else min)(size, axis, keepdims=keepdims)
-    if ord in (0, 1):
-        return sum(size if ord else arithmetic.sign(size), axis, keepdims=keepdims)
-    powers = sum(size**ord, axis, keepdims=keepdims)
-    return (powers + (powers == 0)) ** (1 / ord) * (powers != 0)  # slope 0 at 0
 
 
 def freedom(x: Array, axis: Axis, ddof: float) -> float:
@@ -222,9 +210,8 @@ def _std_rule(
     if count(x, axis) == 1:  # one number has no spread, and so no kink either
         return aligned(grad, x, axis) * np.zeros(x.shape, bool)
     deviations = centered(x, axis)
-    length = norm(deviations, axis=axis, keepdims=True)
     scaled = aligned(grad, x, axis) / math.sqrt(freedom(x, axis, ddof))
-    return towards(scaled, deviations, length)
+    return towards(scaled, deviations, length(deviations, axis, keepdims=True))
 
 
 _var_op = register_op(
