@@ -107,7 +107,7 @@ def randint(
 ) -> Tensor:
     """Whole numbers from `low` up to, but without, `high`. `randint(6, (2, 3))` starts at 0."""
     if isinstance(high, Sequence):
-        high, size = None, high
+        low, high, size = 0, low, high
     low, high = map(operator.index, (0, low) if high is None else (low, high))
     if low >= high:
         raise ValueError(
@@ -162,13 +162,12 @@ def _like(x: Data, dtype: Any, needs_floats: bool) -> tuple[Shape, Any]:
 
 
 def _shape(sizes: Sequence[Any]) -> Shape:
-    if len(sizes) == 1 and np.iterable(sizes[0]):
-        sizes = sizes[0]
+    given = sizes[0] if len(sizes) == 1 and np.iterable(sizes[0]) else sizes
     try:
-        shape = tuple(map(operator.index, sizes))
+        shape = tuple(map(operator.index, given))
     except TypeError:
         raise TypeError(
-            f"expected a shape of whole numbers, such as (2, 3), but found {sizes!r:.60}: give a "
+            f"expected a shape of whole numbers, such as (2, 3), but found {given!r:.60}: give a "
             "dtype as dtype=..., and for the shape of x use a _like form, such as zeros_like(x)"
         ) from None
     if min(shape, default=0) < 0:

@@ -7,7 +7,7 @@ from .activations import (
     elu, gelu, leaky_relu, logaddexp, logaddexp2, relu, sigmoid, silu, softplus, tanh,
 )  # fmt: skip
 from .arithmetic import (
-    abs, add, arctan, cbrt, cos, divide, exp, exp2, expm1, floor_divide, log, log10, log1p, log2,
+    abs, add, arctan, cbrt, cos, divide, exp, exp2, expm1, floor_divide, log, log1p, log2, log10,
     multiply, negative, power, reciprocal, remainder, sign, sin, sqrt, square, subtract, tan,
 )  # fmt: skip
 from .arranging import (
@@ -60,7 +60,7 @@ __all__ = [
     "einsum", "elu", "equal", "erf", "erfc", "erfcinv", "erfinv", "exp", "exp2", "expand_dims",
     "expm1", "fftshift", "flip", "floor_divide", "fmax", "fmin", "gamma", "gammaln", "gelu",
     "gradient", "greater", "greater_equal", "hsplit", "hstack", "hypot", "ifftshift", "inner",
-    "inv", "kron", "leaky_relu", "less", "less_equal", "linear", "log", "log10", "log1p", "log2",
+    "inv", "kron", "leaky_relu", "less", "less_equal", "linear", "log", "log1p", "log2", "log10",
     "log_ndtr", "log_softmax", "logaddexp", "logaddexp2", "logit", "logsumexp", "matmul",
     "matrix_norm", "matrix_power", "max", "maximum", "mean", "min", "minimum", "moveaxis",
     "mse_loss", "multiply", "nan_to_num", "ndtr", "ndtri", "negative", "norm", "not_equal", "outer",
