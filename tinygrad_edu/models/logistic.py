@@ -85,7 +85,7 @@ class LogisticRegression(nn.Module):
 
     def predict_proba(self, X: Any) -> Array:
         """For each row, the probability of `classes[1]`."""
-        return np.array(ops.sigmoid(self(self._features(X))))
+        return np.array(ops.sigmoid(self(self._features(X)).numpy()))
 
     def predict(self, X: Any, threshold: float = 0.5) -> Array:
         """For each row, one of the two labels that `fit` saw."""

@@ -108,7 +108,7 @@ class NeuralNetwork(nn.Module):
 
     def query(self, inputs: Any) -> Array:
         """The outputs for a sample or a batch of rows, with one *column* a sample."""
-        outputs = np.array(self(self._features(inputs))).T
+        outputs = np.array(self(self._features(inputs)).numpy()).T
         health.check_finite(outputs, "an output", self.learning_rate)
         return outputs
 
