@@ -19,6 +19,10 @@ _SHORT_ROW = 48  # NumPy reduces row by row, and under this length the rows' ove
 _LONG = 1024  # from this size, several quick passes over an array beat one slow pass
 _identity: Any = functools.lru_cache(maxsize=16)(np.identity)
 
+# Freeing one large block teaches glibc's malloc to keep smaller ones, where it would hand each
+# large temporary back to the system and fault it in again. The block is never touched.
+np.empty(31 * 2**20, np.uint8)
+
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b`. `dot` starts sooner, and is far quicker where a dimension is 1."""
