@@ -22,13 +22,14 @@ class Network:
     batch: int
     sizes: tuple[int, ...]  # the arguments of the model of this kind
     steps: int = 500  # of a short run
+    by_hand: bool = False  # whether our recurrence is a loop of plain ops, in place of nn.LSTM
     tolerance: float = 2e-3
 
     def data(self):
         rng, (first, second, *_, classes) = np.random.default_rng(1), self.sizes
         if self.kind == "cnn":
             x = rng.standard_normal((self.batch, first, second, second), np.float32)
-        elif self.kind.startswith("lstm"):
+        elif self.kind == "lstm":
             x = rng.standard_normal((self.batch, first, second), np.float32)
         else:
             x = rng.integers(classes, size=(self.batch, first))
@@ -54,6 +55,7 @@ UNSEEN = [
     Network("transformer, 3 blocks of 96, 10x35", "transformer", 10, (35, 96, 6, 3, 80)),
     Network("LSTM of 100, 25 steps, batch 20", "lstm", 20, (25, 28, 100, 7)),
     Network("embedding MLP, 120-150-50, batch 100", "mlp", 100, (5, 24, 150, 50), steps=5000),
+    Network("LSTM by hand, of 48, 30 steps, batch 64", "lstm", 64, (30, 8, 48, 5), by_hand=True),
 ]
 
 
@@ -122,7 +124,9 @@ def our_model(network):
         future = np.triu(np.full((length, length), -np.inf, np.float32), 1)
         return tg.softmax(query * size**-0.5 @ key.mT + future) @ value
 
-    class LSTM(tg.nn.Module):
+    class LoopedLSTM(tg.nn.Module):
+        """As a student writes it, with `for`."""
+
         def __init__(self, inputs, hidden):
             shapes = (4 * hidden, inputs), (4 * hidden, hidden), 4 * hidden, 4 * hidden
             self.w, self.u, self.b, self.c = (tg.nn.Parameter(np.zeros(s)) for s in shapes)
@@ -137,7 +141,8 @@ def our_model(network):
                 states.append(h)
             return tg.stack(states, 1), (h, c)
 
-    model = _model(network, tg.nn, attend, LSTM).astype(np.float32)
+    recurrent = LoopedLSTM if network.by_hand else partial(tg.nn.LSTM, batch_first=True)
+    model = _model(network, tg.nn, attend, recurrent).astype(np.float32)
     parameters = [*model.parameters()]
     with tg.no_grad():
         for p, weights in zip(

@@ -24,7 +24,7 @@ class Value:
     shape: Shape
     dtype: np.dtype[Any]
     order: Shape | None = None  # its axes from outermost to innermost in memory, unless C order
-    data: Array = None  # of a constant
+    data: Any = None  # of a constant
 
     @property
     def size(self) -> int:
@@ -64,11 +64,11 @@ def transpose(x: Array, axes: Shape) -> Array:
     return x.transpose(axes)
 
 
-def sliced(x: Array, index: tuple[Any, ...]) -> Array:
+def sliced(x: Array, index: tuple[Any, ...]) -> Any:
     return x[index]
 
 
-def reduce(x: Array, ufunc: Any, axes: Shape, keepdims: bool) -> Array:
+def reduce(x: Array, ufunc: Any, axes: Shape, keepdims: bool) -> Any:
     return ufunc.reduce(x, axes, keepdims=keepdims)
 
 
@@ -76,7 +76,7 @@ def concatenate(axis: int, *parts: Array) -> Array:
     return np.concatenate(parts, axis)
 
 
-def guard(condition: Array, expected: bool) -> Array:
+def guard(condition: Array, expected: bool) -> np.bool_:
     """Where the function took a branch. A replay that would take the other one gives up here."""
     return np.bool_(bool(condition) == expected)
 

@@ -26,7 +26,7 @@ def with_joined_sums(program: Program) -> Program:
                 sums[step] = left
                 for x in step.args:
                     sums.pop(x, None)
-    steps = []
+    steps: list[Value] = []
     for step in program.steps:
         if len(sums.get(step, [])) >= _MANY:
             step.function, step.args = _as_one(sums[step], steps)

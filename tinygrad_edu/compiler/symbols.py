@@ -5,18 +5,20 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import ops
-from ..core import PYTHON_NUMBERS, Array, DuckArray, Shape, Variable, read_only, value_of
+from ..core import PYTHON_NUMBERS, DuckArray, Shape, Variable, read_only, value_of
 from ..guards.numpy_names import WRITERS, op_for
 from . import program
 from .errors import is_our_own, refusal
 from .program import VIEWS, Call, Operand, Value, constant, substituted
 from .recorder import Recorder
+
+AnyArray: TypeAlias = Any  # a symbol, a NumPy array or a NumPy scalar
 
 _READ_OUTSIDE = "Return the tensor, and read it outside the compiled function."
 _KEEP_ARRAYS = (
@@ -32,7 +34,7 @@ class Symbol(DuckArray):
     __slots__ = ("array", "is_number", "recorder", "shared", "value")
     __array_priority__ = 1000
 
-    def __init__(self, recorder: Recorder, value: Value, array: Array, shared: bool = False):
+    def __init__(self, recorder: Recorder, value: Value, array: AnyArray, shared: bool = False):
         self.recorder, self.value, self.array = recorder, value, array
         self.shared = shared  # with a view or a caller, who would miss a change in place
         self.is_number = False
@@ -67,7 +69,7 @@ class Symbol(DuckArray):
     def __len__(self) -> int:
         return len(self.array)
 
-    def __iter__(self) -> Iterator[Array]:
+    def __iter__(self) -> Iterator[AnyArray]:
         return map(self.__getitem__, range(len(self)))
 
     # Leaving the world of arrays
@@ -76,7 +78,7 @@ class Symbol(DuckArray):
     def varies(self) -> bool:
         return self.recorder.open and self.value.data is None
 
-    def _read(self, how: str, fix: str = _READ_OUTSIDE) -> Array:
+    def _read(self, how: str, fix: str = _READ_OUTSIDE) -> AnyArray:
         if self.varies:
             self.recorder.refuse(f"{how} reads a value that changes from call to call", fix)
         return read_only(self.array)
@@ -199,49 +201,49 @@ class Symbol(DuckArray):
                 'Say which order you mean: "C" or "F".',
             )
 
-    def astype(self, dtype: Any, *args: Any, **options: Any) -> Array:
+    def astype(self, dtype: Any, *args: Any, **options: Any) -> AnyArray:
         result = self.array.astype(dtype, *args, **options)
         is_same = result is self.array and self.ndim
         return self if is_same else apply(program.cast, self, result.dtype)
 
-    def copy(self, order: str = "C") -> Array:
+    def copy(self, order: str = "C") -> AnyArray:
         return apply(program.copy, self)
 
-    def __copy__(self, memo: Any = None) -> Array:
+    def __copy__(self, memo: Any = None) -> AnyArray:
         return self.copy()
 
     __deepcopy__ = __copy__
 
-    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> AnyArray:
         self._check_order(order)
         shape = self.array.reshape(*substituted(shape, Symbol, operator.index), order=order).shape
         if order in "Ff":
             return self.T.reshape(shape[::-1], copy=copy).T
         return apply(program.reshape, self.copy() if copy else self, shape)
 
-    def flatten(self, order: str = "C") -> Array:
+    def flatten(self, order: str = "C") -> AnyArray:
         return self.reshape(-1, order=order if self.ndim > 1 else "C", copy=True)
 
-    def transpose(self, *axes: Any) -> Array:
+    def transpose(self, *axes: Any) -> AnyArray:
         given = axes[0] if len(axes) == 1 else axes or None
         order = range(self.ndim)[::-1] if given is None else given
         return apply(program.transpose, self, normalize_axis_tuple(order, self.ndim))
 
-    def clip(self, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Array:
+    def clip(self, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> AnyArray:
         return np.clip(self, min, max, **options, **({} if out is None else {"out": out}))
 
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
 
     @property
-    def T(self) -> Array:
+    def T(self) -> AnyArray:
         return self.transpose()
 
     @property
-    def mT(self) -> Array:
+    def mT(self) -> AnyArray:
         return ops.swapaxes(self, -1, -2)
 
-    def __getitem__(self, index: Any) -> Array:
+    def __getitem__(self, index: Any) -> AnyArray:
         parts = tuple(map(_fixed_bounds, index if type(index) is tuple else (index,)))
         if any(isinstance(part, Variable) for part in parts):
             parts = tuple(value_of(part) if isinstance(part, Variable) else part for part in parts)
@@ -251,10 +253,10 @@ class Symbol(DuckArray):
 
     # Changes in place. The program never has any: the symbol stands for a new value instead.
 
-    def __setitem__(self, index: Any, data: Array) -> None:
+    def __setitem__(self, index: Any, data: AnyArray) -> None:
         self._written_to(operator.setitem, (self, index, data), {})
 
-    def _become(self, new: Array) -> Symbol:
+    def _become(self, new: AnyArray) -> Symbol:
         is_operand = any(self is x for x in self.recorder.operands or ())
         if self.recorder.open and (self.shared or is_operand):
             self._stop(
@@ -286,7 +288,7 @@ class Symbol(DuckArray):
         name = getattr(function, "__self__", function).__name__
         return target._become(call(name, _filled_by, (function, target, *args), kwargs))
 
-    def _to_write_from(self) -> Array:
+    def _to_write_from(self) -> AnyArray:
         if self.recorder.open:
             self._stop(
                 "this writes into an array that the recording does not follow", _COMPUTE_ANEW
@@ -334,16 +336,16 @@ class Symbol(DuckArray):
     def __rdivmod__(self, other: Any) -> Any:
         return other // self, other % self
 
-    def __neg__(self) -> Array:
+    def __neg__(self) -> AnyArray:
         return _operate(np.negative, self)
 
-    def __pos__(self) -> Array:
+    def __pos__(self) -> AnyArray:
         return self.copy()
 
-    def __abs__(self) -> Array:
+    def __abs__(self) -> AnyArray:
         return _operate(np.absolute, self)
 
-    def __invert__(self) -> Array:
+    def __invert__(self) -> AnyArray:
         return apply(np.invert, self)
 
 
@@ -363,7 +365,7 @@ def value_for(data: Any) -> Value:
     return constant(np.array(concrete(data))[()])
 
 
-def apply(primitive: Any, *args: Any) -> Array:
+def apply(primitive: Any, *args: Any) -> AnyArray:
     """Run a function that the compiler understands, and record it."""
     if any(type(arg) is Symbol and arg.is_number for arg in args):
         args = _with_numbers_cast(args)
@@ -403,16 +405,16 @@ def _with_numbers_cast(args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def call(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Run any other function, and record it as a black box."""
-    arrays: list[Array] = []
+    arrays: list[AnyArray] = []
 
-    def marked(array: Array) -> Operand:
+    def marked(array: AnyArray) -> Operand:
         arrays.append(array)
         return Operand(len(arrays) - 1)
 
     template = substituted((tuple(args), kwargs), Symbol | np.ndarray, marked)
     symbols = [array for array in arrays if type(array) is Symbol and array.recorder.open]
 
-    def run(function: Callable[..., Any], prepare: Callable[[Array], Array]) -> Any:
+    def run(function: Callable[..., Any], prepare: Callable[[AnyArray], AnyArray]) -> Any:
         args, kwargs = substituted(
             template, Operand, lambda mark: prepare(concrete(arrays[mark[0]]))
         )
@@ -429,7 +431,7 @@ def call(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, A
         except Exception:  # the refusal only counts if the function goes on
             recorder.refuse(
                 f"the function catches an error from {name}, which may not come again",
-                "Test for the cause with an `if`, or catch the error outside the compiled function.",
+                "Test for the cause with an `if`, or catch it outside the compiled function.",
             )
             raise
         symbols[0]._stop(f"{name} changes an array in place", _COMPUTE_ANEW)
@@ -453,7 +455,7 @@ def call(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, A
     return result._make(parts) if hasattr(result, "_make") else type(result)(parts)
 
 
-def _operand(data: Any) -> Array:
+def _operand(data: Any) -> AnyArray:
     return data if type(data) in PYTHON_NUMBERS or type(data) is Symbol else np.asanyarray(data)
 
 
@@ -464,37 +466,37 @@ def _fixed_bounds(part: Any) -> Any:
     return int(part) if isinstance(part, np.integer) else part
 
 
-def changed_by(function: Any, array: Array, /, *args: Any, **kwargs: Any) -> Array:
+def changed_by(function: Any, array: AnyArray, /, *args: Any, **kwargs: Any) -> AnyArray:
     function(array := np.array(array), *args, **kwargs)
     return array
 
 
-def _filled_by(function: Any, out: Array, /, *args: Any, **kwargs: Any) -> Array:
+def _filled_by(function: Any, out: AnyArray, /, *args: Any, **kwargs: Any) -> AnyArray:
     function(*args, **kwargs, out=(out := np.array(out)))
     return out
 
 
-def _concatenate(arrays: Any, axis: int | None = 0) -> Array:
+def _concatenate(arrays: Any, axis: int | None = 0) -> AnyArray:
     parts = [ops.ravel(part) if axis is None else value_of(part) for part in arrays]
     return apply(program.concatenate, normalize_axis_index(axis or 0, parts[0].ndim), *parts)
 
 
-def _stack(arrays: Any, axis: int = 0) -> Array:
+def _stack(arrays: Any, axis: int = 0) -> AnyArray:
     return _concatenate([ops.expand_dims(part, axis) for part in arrays], axis)
 
 
-def _where(*args: Array) -> Array:
+def _where(*args: AnyArray) -> AnyArray:
     if len(args) != 3:
         return call("where", np.where, args, {})
     return apply(np.where, *map(_operand, args))
 
 
-def _count_nonzero(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
+def _count_nonzero(x: AnyArray, axis: Any = None, keepdims: bool = False) -> AnyArray:
     whole = axis is None and not keepdims
     return apply(np.count_nonzero, x) if whole else ops.sum(x != 0, axis, keepdims=keepdims)
 
 
-def _broadcast_to(x: Array, shape: Any) -> Array:
+def _broadcast_to(x: AnyArray, shape: Any) -> AnyArray:
     return apply(np.broadcast_to, x, np.broadcast_shapes(shape))
 
 

@@ -73,7 +73,11 @@ class Code:
 
     @contextlib.contextmanager
     def loop(self, stop: int | str, step: int = 1) -> Iterator[int | str]:
-        """`for index in range(0, stop, step)`, which must have at least one turn."""
+        """`for index in range(0, stop, step)`, which must have at least one turn.
+
+        `freeze` hides the index from LLVM's strength reduction, which would take two fifths of the
+        time to compile, and make these loops no quicker.
+        """
         if stop == step:
             yield 0
             return
@@ -82,7 +86,8 @@ class Code:
         index = self.emit(f"phi i64 [0, %{label}.in], [%{label}.index, %{label}.next]")
         yield index
         self.lines += [f"br label %{label}.next", f"{label}.next:"]
-        self.lines.append(f"%{label}.index = add nuw nsw i64 {index}, {step}")
+        following = self.emit(f"add i64 {index}, {step}")
+        self.lines.append(f"%{label}.index = freeze i64 {following}")
         again = self.emit(f"icmp ne i64 %{label}.index, {stop}")
         self.lines += [f"br i1 {again}, label %{label}, label %{label}.out", f"{label}.out:"]
 

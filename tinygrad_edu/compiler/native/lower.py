@@ -53,7 +53,7 @@ def draw(key: Value) -> None:
 class Place(NamedTuple):
     """Where a piece goes: into `view(array)[*indices]`, with this many index arrays."""
 
-    view: Callable[[Any], Any]
+    view: Any  # a function from an array to a view of it
     indices: int = 0
     adds: bool = True  # to what an earlier piece has put there, which it otherwise replaces
 
@@ -197,7 +197,7 @@ def _with_batch(labels: list[str], x: Value) -> list[Any]:
 
 def _power(step: Value, x: Any, y: Any, **options: Any) -> Value | None:
     """A small whole power is a few multiplications, and so is `x ** -1.5`, of `x ** -0.5`."""
-    exponent = None if type(step.function) is Call else only_number(y)
+    exponent: Any = None if type(step.function) is Call else only_number(y)
     if (
         type(x) is not Value
         or (x.shape, x.dtype) != (step.shape, step.dtype)
@@ -210,7 +210,7 @@ def _power(step: Value, x: Any, y: Any, **options: Any) -> Value | None:
         x, exponent = Value(np.reciprocal, (x,), x.shape, x.dtype), -exponent
     if exponent not in range(1, 5):
         return None
-    product = x
+    product: Value = x
     for _ in range(int(exponent) - 1):
         product = Value(np.multiply, (product, x), x.shape, x.dtype)
     return product

@@ -125,8 +125,10 @@ class Plan:
 
     def _formula(self, x: Any, dtype: DType) -> tuple[Any, list[Value]]:
         """How to get one element of `x`, and the steps that this stands for."""
-        if type(x) is not Value or (x.data is not None and x.size == 1):
-            return number(x.data if type(x) is Value else x, dtype), []
+        if type(x) is not Value:
+            return number(x, dtype), []
+        if x.data is not None and _is_uniform(x.data):
+            return number(x.data.flat[0], dtype), []
         formula, steps = self._formulas.pop(x, None) or (self._view(x), [])
         return converted(formula, dtype), steps
 
@@ -244,6 +246,11 @@ def _caller(step: Value) -> Callable[..., Any]:
             arrays[-1][...] = function(*given)
 
     return call
+
+
+def _is_uniform(data: Any) -> bool:
+    first = data.flat[0].tobytes()  # as bytes, 0.0 differs from -0.0
+    return bool(first == data.flat[-1].tobytes() and data.tobytes() == first * data.size)
 
 
 def _named(slot: Slot, value: Value) -> View:

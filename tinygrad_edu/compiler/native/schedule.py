@@ -161,7 +161,8 @@ class Schedule:
         self, loop: Loop, widths: Shape, vector: int, split: int, chunk: int, threads: int
     ) -> None:
         length, body, after, rest = loop.shape[split], loop.body, loop.after, None
-        parts, step_of = -(-length // chunk), {}
+        parts = -(-length // chunk)
+        step_of: dict[View, int] = {}
         if parts > 1 and split in loop.reduced:
             body, after, step_of, rest = _in_two_rounds(loop, parts)
         stored = {statement.target for statement in [*body, *after]}
@@ -225,7 +226,9 @@ def _simplest(loop: Loop) -> Loop:
         ):
             # The large factor goes by once, and the small one again and again.
             kept.sort(key=lambda axis: not large.strides[axis])
-    axes, shape, count = [], [], 0
+    axes: list[int] = []
+    shape: list[int] = []
+    count = 0  # of the axes that are kept
     for axis in kept + reduced:
         n, is_reduced = loop.shape[axis], axis in reduced
         follows = axes and (axes[-1] in reduced) == is_reduced
