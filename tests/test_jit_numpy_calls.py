@@ -52,7 +52,7 @@ z[0] = 1; z[:, 1:3] = x[:, :1]; z[2, 3] = s; z[None, 1] = x[None, None, 0]; z
 z[x > 0] = 0; z[[0, 0], [1, 1]] = [3, 4]; z
 t = tg.Tensor(z); t[0] = x[1] + 1; t[:, 1] = s; t[1:, ::2] *= 3; t
 round(s, 2), x.round(1), np.round(x, decimals=2)
-x.reshape(4, 3, order="F"), np.reshape(x, (2, 6), order="F"), np.reshape(x, -1, "F")
+x.reshape(4, 3, order="F"), np.reshape(x, (2, 6), order="F"), np.reshape(x, -1, order="F")
 x.flatten("F"), x.ravel("F"), np.ravel(x, order="F"), x.copy("F"), x.T.flatten()
 x.astype(np.float32, casting="same_kind"), x.astype("i4", "F"), s.astype(int)
 y = x.astype(float); y += 1; x, y

@@ -257,7 +257,7 @@ class Symbol(DuckArray):
         self._written_to(operator.setitem, (self, index, data), {})
 
     def _become(self, new: AnyArray) -> Symbol:
-        is_operand = any(self is x for x in self.recorder.operands or ())
+        is_operand = id(self) in map(id, self.recorder.operands or ())
         if self.recorder.open and (self.shared or is_operand):
             self._stop(
                 "this changes an array in place that an argument or a view shares", _COMPUTE_ANEW
