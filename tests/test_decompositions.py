@@ -1,5 +1,8 @@
 """Determinants and decompositions where they are delicate: at ties and at singular matrices."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -220,3 +223,15 @@ def test_refusals_name_the_cause():
     for function in tg.eigh, tg.eigvalsh, tg.svd, tg.svdvals, tg.pinv:
         with pytest.raises(np.linalg.LinAlgError, match="NaN or infinity"):
             function(tg.full((3, 3), np.inf))
+
+
+def test_the_gaussian_process_example_agrees_with_scikit_learn(capsys):
+    gp = pytest.importorskip("sklearn.gaussian_process")
+    path = Path(__file__).parents[1] / "examples" / "gaussian_process.py"
+    example = runpy.run_path(str(path), run_name="__main__")
+    assert capsys.readouterr().out.startswith("length")
+    kernel = gp.kernels.ConstantKernel() * gp.kernels.RBF() + gp.kernels.WhiteKernel()
+    model = gp.GaussianProcessRegressor(kernel).fit(example["x"][:, None], example["y"])
+    mean, std = model.predict(example["new_x"][:, None], return_std=True)
+    assert_same(example["means"], mean, 0, 1e-3)
+    assert_same(np.hypot(example["stds"], example["noise"]), std, 1e-3)

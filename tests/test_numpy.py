@@ -461,3 +461,34 @@ def test_pandas_on_either_side():
     assert_same(gradients(lambda w: frame["a"] * w + w * frame["b"], np.ones(2))[0], [3, 7])
     assert_same(gradients(lambda w: tg.matmul(frame, w), np.ones(2))[0], [4, 6])
     assert_same(gradients(lambda w: w @ frame, np.ones(2))[0], [3, 7])
+
+
+NAN, INF = np.nan, np.inf
+
+
+@pytest.mark.parametrize(
+    "function, inputs, expected",
+    [
+        (np.fmax, [[1, NAN, 2, NAN], [1, 0, NAN, NAN]], [[0.5, 0, 1, 1], [0.5, 1, 0, 0]]),
+        (np.hypot, [[0, 3e200], [0, 4e200]], [[0, 0.6], [0, 0.8]]),
+        (np.arctan2, [[1e-200, 0], [0, 0]], [[0, NAN], [-1e200, NAN]]),
+        (np.arcsinh, [[1e200]], [[1e-200]]),
+        (np.arcsin, [[1.0]], [[INF]]),
+        (np.logaddexp2, [[-INF, 2000], [-INF, 0]], [[0.5, 1], [0.5, 0]]),
+        (np.sinc, [[0, 1e-9, 1]], [[0, -1e-9 * np.pi**2 / 3, -1]]),
+        (tg.grad(np.sinc), [0.0], [-(np.pi**2) / 3]),
+        (lambda x: np.nan_to_num(x, posinf=1), [[NAN, INF, 2]], [[0, 0, 1]]),
+        (lambda x: np.sort(x) * [1, 2, 3], [[5, 5, 4]], [[2, 3, 1]]),
+        (np.tril, [[[1, NAN], [1, 1]]], [[[1, 0], [1, 1]]]),
+        (np.cumprod, [[2, 0, 3]], [[1, 8, 0]]),
+        (scipy.special.xlogy, [[0, 0], [0, 1]], [[-INF, 0], [0, 0]]),
+        (scipy.special.log_ndtr, [[-1e9, 50]], [[1e9, 0]]),
+    ],
+)
+def test_kinks_and_far_tails(function, inputs, expected):
+    assert_same(gradients(function, *inputs), expected, 1e-12, 0)
+
+
+def test_nan_to_num_does_not_pretend_to_work_in_place():
+    with pytest.raises(ValueError, match="in place"):
+        np.nan_to_num(tg.tensor([NAN]), copy=False)

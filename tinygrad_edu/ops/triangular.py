@@ -1,6 +1,6 @@
 """The Cholesky factor, and linear systems with a triangular matrix."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -12,9 +12,10 @@ from .signatures import binary, composite, unary
 
 T = TypeVar("T")
 
-_SMALL = 32  # rows: over this, halving the system is quicker
+_SMALL = 48  # rows: over this, halving the system is quicker
 
 
+@lru_cache(maxsize=16)
 def _triangle(size: int, lower: bool) -> Array:
     mask = np.tri(size, dtype=bool)
     return mask if lower else mask.T

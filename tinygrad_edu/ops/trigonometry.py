@@ -31,8 +31,8 @@ hypot = register_op(
 
 def _over_squared_length(top: Array, x: Array, y: Array) -> Array:
     """`top / (x**2 + y**2)`, without squares that could overflow or vanish."""
-    length = hypot(x, y)
-    return top / length / length
+    scale = abs(x) + abs(y)
+    return top / scale / scale / (np.square(x / scale) + np.square(y / scale))
 
 
 arctan2 = register_op(
