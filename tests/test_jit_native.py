@@ -1,6 +1,7 @@
 """Native code against eager code: on other machines, with other cores, and with bad indices."""
 # ruff: noqa: B023
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from tinygrad_edu import Tensor, nn, optim, randomness
 pytest.importorskip("llvmlite")
 
 from tinygrad_edu.compiler.native import machine, schedule, table
+from tinygrad_edu.compiler.native.ufuncs import REDUCTIONS, UFUNCS
 
 HOST = machine.host()
 MACHINES = {
@@ -318,3 +320,86 @@ def test_products_that_are_cut_packed_or_left_to_blas(rows, inner, columns):
         tolerance=2e-5,
         all_native=rows < 600,
     )
+
+
+UPDATES = [
+    lambda a, b, v: (b + 0, a + 0, v),
+    lambda a, b, v: (a.T + 0, b + a, v + 1),
+    lambda a, b, v: (a[::-1] * 0.5 + b, a.T * b[:, ::-1] / 9, v[::-1] + a[0]),
+    lambda a, b, v: (a - a.mean(0), b - b.mean(1, keepdims=True), (a * v).sum(1) / 9),
+    lambda a, b, v: (tg.tanh(a @ b), tg.tanh(b @ b.T + a), v + tg.tanh(v @ a)),
+    lambda a, b, v: (a + v, b * 0.9 + v[:, None], tg.tanh((a + v).sum(0) + v)),
+    lambda a, b, v: (tg.concatenate([a[1:], b[:1]]), a[np.arange(70) // 2], b.max(0)),
+    lambda a, b, v: (tg.broadcast_to(v, a.shape), a / (1 + a.sum() ** 2), b[3] * v[5]),
+]
+
+
+@pytest.mark.parametrize("update", UPDATES)
+def test_state_is_read_before_it_is_overwritten(update, use):
+    use(MACHINES["16 bytes"])
+
+    def run(wrap):
+        rng = np.random.default_rng(0)
+        state = [Tensor(rng.normal(size=shape)) for shape in [(70, 70), (70, 70), 70]]
+
+        def step():
+            for tensor, new in zip(state, [x.copy() for x in update(*state)], strict=True):
+                tensor.assign(new)
+
+        step = wrap(step)
+        for _ in range(6):
+            step()
+        return state
+
+    for ours, theirs in zip(run(tg.jit(backend="native")), run(lambda f: f), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-9)
+
+
+def test_arrays_that_the_user_kept_are_never_overwritten():
+    w, kept = Tensor(np.zeros((3, 2)), requires_grad=True), []
+
+    @tg.jit(backend="native")
+    def step():
+        w.grad = None
+        (w * w / 2 - w).sum().backward()
+        with tg.no_grad():
+            w.assign(w - w.grad / 2)
+
+    ways = [w.numpy, w.detach, lambda: np.asarray(w.detach())[1], lambda: w.grad, lambda: w * w]
+    for way in [*ways, lambda: w.grad.numpy()[0]] * 2:
+        step.repeat(3)
+        kept.append((thing := way(), np.array(thing.tolist())))
+    step()
+    for thing, values in kept:
+        assert thing.tolist() == values.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16", "uint32", "int64", "float32"])
+def test_each_ufunc_and_reduction_on_each_dtype(dtype):
+    ufuncs = [getattr(np, name) for name in UFUNCS if isinstance(getattr(np, name, 0), np.ufunc)]
+    extremes = [0, 1] if dtype == "bool" else [0, 1, 2, 100, -1, -128]
+    extremes += [-0.0, 0.5, -2.5, np.inf, -np.inf, np.nan] if dtype == "float32" else []
+    a, b = np.meshgrid(*[np.array(extremes).astype(dtype)] * 2)
+
+    def result_type(ufunc):
+        with contextlib.suppress(TypeError, ValueError):
+            return ufunc(*(a, b)[: ufunc.nin]).dtype
+
+    def function(a, b):
+        results = [ufunc(*(a, b)[: ufunc.nin]) for ufunc in usable]
+        results += [getattr(np, name).reduce(a, axis) for name in REDUCTIONS for axis in (0, 1)]
+        return [
+            *results,
+            a.astype(np.int16 if dtype != "float32" else bool),
+            a * 0.5,
+            a**-0.5,
+            a**3,
+        ]
+
+    with np.errstate(all="ignore"):
+        usable = [ufunc for ufunc in ufuncs if str(result_type(ufunc)) not in ("None", "float16")]
+        compiled = tg.jit(function, backend="native")
+        compiled.repeat(3, a, b)
+        for i, (ours, theirs) in enumerate(zip(compiled(a, b), function(a, b), strict=True)):
+            np.testing.assert_allclose(ours, theirs, 1e-6, err_msg=str(usable[i:][:1]), strict=True)
+    assert "def kernel" in compiled.source()

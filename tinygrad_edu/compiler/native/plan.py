@@ -169,19 +169,14 @@ class Plan:
         return target
 
     def _check_range(self, step: Value) -> None:
-        index, length, zero = (
-            self._view(step.args[0]),
-            number(step.args[1], INT64),
-            number(0, INT64),
-        )
-        is_negative = Formula("less", BOOL, (index, zero))
-        wrapped = Formula(
-            "where", INT64, (is_negative, Formula("add", INT64, (index, length)), index)
-        )
-        self._formulas[step] = wrapped, []
-        unsigned = np.dtype(np.uint64)  # as such, what is still negative is very large
-        sides = converted(self._view(step), unsigned), converted(length, unsigned)
-        self._fuse(Statement("check", None, Formula("less", BOOL, sides)), step.shape, [step])
+        index, length = self._view(step.args[0]), number(step.args[1], INT64)
+        is_negative = Formula("less", BOOL, (index, number(0, INT64)))
+        from_end = Formula("add", INT64, (index, length))
+        self._formulas[step] = Formula("where", INT64, (is_negative, from_end, index)), []
+        positions, unsigned = self._view(step), np.dtype(np.uint64)  # so a negative one is huge
+        fits = Formula("less", BOOL, (converted(positions, unsigned), converted(length, unsigned)))
+        self._fuse(Statement("check", None, fits), step.shape, [step])
+        positions.buffer.writers.append(self.stage_of[step])  # whatever uses them comes later
 
     def _scatter(self, step: Value) -> None:
         fill, places, *rest = step.args
