@@ -45,7 +45,7 @@ def one_sample_step(backend):
 def test_a_rank_one_gradient_is_fused_into_its_update():
     step = one_sample_step("native")
     step(np.ones((1, 100)))
-    assert len(re.findall(r"range\(0, 100, \d+\)", step.source())) == 2  # forward, and update
+    assert step.source().count("in range(100)") == 2  # forward, and update
     assert "(3000, " not in step.source()
 
 

@@ -12,8 +12,8 @@ from .schedule import Access, Generator, Kernel, Local, Task
 from .ufuncs import UFUNCS, identity
 
 _LEGEND = """\
-# This is a transcript of the machine code. Arrays are flat, and `x + 8` is x from element 8 on.
-# A loop that moves in steps does that many elements at once, and fewer in its last turn.
+# The machine code, written out as Python. Arrays are flat, and `x + 8` is x from element 8 on.
+# The b's are buffers, and the c's constants.
 """
 
 
@@ -38,8 +38,8 @@ def _body(kernel: Kernel | Generator) -> list[str]:
     def nested(axes: Sequence[int], lines: list[str]) -> list[str]:
         for axis in reversed(axes):
             length, width = kernel.shape[axis] or "n", kernel.widths[axis]
-            bounds = f"0, {length}, {width}" if width > 1 else length
-            lines = block(f"for i{axis} in range({bounds})", lines)
+            header, *body = block(f"for i{axis} in range({length})", lines)
+            lines = [header + f"  # {width} at a time" * (width > 1), *body]
         return lines
 
     sums = {s: f"total{i}" for i, s in enumerate(s for s in kernel.body if s.reduces)}

@@ -269,8 +269,8 @@ def _moves_into(piece: Any, target: View) -> bool:
 
 
 def _in_safe_order(program: Program, fallible: list[Value]) -> tuple[list[Value], list[Value]]:
-    """What can fail, as recorded. And the rest with single numbers first, so that chains fuse."""
-    early = ancestors(fallible)
+    """The checks and results, as recorded. Then the updates, single numbers first, so chains fuse."""
+    early = ancestors([*fallible, *program.results])
     late = {step: i for i, step in enumerate(program.steps) if step not in early}
     users: dict[Value, list[Value]] = defaultdict(list)
     waiting = {step: {x for x in step.operands if x in late} for step in late}
