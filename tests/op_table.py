@@ -12,7 +12,7 @@ import numpy as np
 
 import tinygrad_edu as tg
 from tinygrad_edu.nn import functional as F
-from tinygrad_edu.ops import convolution, normalization, recurrence, special
+from tinygrad_edu.ops import convolution, normalization, recurrence, rounding, special
 
 
 class Case(NamedTuple):
@@ -111,6 +111,11 @@ ELEMENTWISE = {
     "normal_cdf": (tg.gelu, real),
     "approximate_cdf": (lambda x: tg.gelu(x, "tanh"), real),
     "copy": (tg.copy, real),
+    "round_down": (rounding.floor, between(1.1, 1.9)),
+    "round_up": (rounding.ceil, between(1.1, 1.9)),
+    "round_to_zero": (rounding.trunc, between(-1.9, -1.1)),
+    "round_to_nearest": (rounding.rounded, between(0.6, 1.4)),
+    "fmod": (rounding.fmod, between(-2.8, -2.3), between(1, 1.1)),
     "exp2": (tg.exp2, real),
     "cbrt": (tg.cbrt, nonzero),
     "logaddexp2": (tg.logaddexp2, real, real),
@@ -379,6 +384,7 @@ OP_TABLE = {
     ],
     "conv2d_weight": [_windowed(convolution.conv2d_weight, real(*_IMAGES), real(*_RESULTS))],
     "max_pool2d": [_windowed(convolution.max_pool2d, real(*_IMAGES))],
+    "first_max_pool2d": [_windowed(convolution.first_max_pool2d, real(*_IMAGES))],
     "unfold": [_windowed(convolution.unfold, real(*_IMAGES))],
     "fold": [_windowed(convolution.fold, real(2, 3, 2, 2, *_RESULTS[2:]), shape=_IMAGES)],
     "resample": [

@@ -52,14 +52,21 @@ def set_rng_state(state: Array) -> None:
 
 
 @contextmanager
-def private_stream(seed: int) -> Iterator[None]:
-    """For a block, give this thread random numbers of its own, and leave the shared ones alone."""
-    token = _key_in_use.set(Tensor([0, 0], name="random key"))
+def drawing_from(key: Tensor) -> Iterator[None]:
+    """For a block, this thread's random numbers come from another key."""
+    token = _key_in_use.set(key)
     try:
-        manual_seed(seed)
         yield
     finally:
         _key_in_use.reset(token)
+
+
+@contextmanager
+def private_stream(seed: int) -> Iterator[None]:
+    """For a block, give this thread random numbers of its own, and leave the shared ones alone."""
+    with drawing_from(Tensor([0, 0], name="random key")):
+        manual_seed(seed)
+        yield
 
 
 def _next_key() -> Array:

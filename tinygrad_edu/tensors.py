@@ -160,12 +160,10 @@ class Tensor(Variable["Tensor"]):
     def backward(self, gradient: Data | None = None, create_graph: bool = False) -> None:
         """Add this tensor's gradient to `.grad` of everything that it was computed from."""
         node = self.node
-        seed = _seed(node, gradient)
         if not create_graph:
-            return accumulate(backpropagate(node, seed))
+            return accumulate(backpropagate(node, _seed(node, gradient)))
         with using(recording=True):
-            start: Any = ops.astype(gradient, seed.dtype) if is_tracked(gradient) else seed  # type: ignore[arg-type]
-            gradients = backpropagate(node, _new_name(start), create_graph=True)
+            gradients = backpropagate(node, seed_for(node, gradient, True), create_graph=True)
             accumulate({source: _new_name(grad) for source, grad in gradients.items()})
 
     # Writes
@@ -593,6 +591,14 @@ def tensor_at(node: Node, kind: type[Variable[Any]] = Tensor) -> Any:
     if tensor is None:
         node.notes.tensor = weakref.ref(fresh)
     return fresh
+
+
+def seed_for(output: Node, gradient: Any, create_graph: bool) -> Any:
+    """Where a backward pass starts. For a higher derivative, `gradient` keeps its graph."""
+    seed = _seed(output, gradient)
+    if not create_graph:
+        return seed
+    return _new_name(ops.astype(gradient, seed.dtype) if is_tracked(gradient) else seed)
 
 
 def _seed(output: Node, gradient: Data | None) -> Array:

@@ -26,6 +26,7 @@ class Notes:
     grad: Any = None
     grad_age = 0  # catches a forgotten zero_grad: see backprop.py
     is_gradient = False  # whether the node is itself some tensor's `.grad`
+    rebound = 0  # views that are older than this serial were taken of other values
     logits: Any = None  # of a sigmoid's output: see ops/logits.py
     tensor: Callable[[], Any] | None = None  # a weak reference to the tensor that names the node
 
@@ -67,6 +68,8 @@ class Variable(Generic[T]):
 
     __slots__ = ("__weakref__", "_memory", "_source", "serial")
     result_class: ClassVar[type[Variable[Any]]]  # what ops on this kind of tensor return
+    views_follow: ClassVar[bool] = False  # whether its views show later writes, or refuse
+    shares_ties: ClassVar[bool] = True  # whether pooling splits a gradient among equal maxima
 
     _source: Any  # the node itself or, as for a view, something that can find it: see writes/
     _memory: Any

@@ -63,7 +63,9 @@ def _max_pooled(
         return cast(
             Array, tuple(laid_out_like(x, it, axes) for it in _first_maxima(images, window))
         )
-    return laid_out_like(x, convolution.max_pool2d(images, window=window), axes)
+    shares_ties = getattr(x, "shares_ties", True)
+    pool = convolution.max_pool2d if shares_ties else convolution.first_max_pool2d
+    return laid_out_like(x, pool(images, window=window), axes)
 
 
 def _first_maxima(images: Array, window: Window) -> tuple[Array, Array]:

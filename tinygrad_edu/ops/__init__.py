@@ -3,6 +3,7 @@
 # ruff: noqa: I001
 from ..core.registry import seal_built_ins
 from . import convolution, normalization, recurrence, resampling  # noqa: F401  (for nn's layers)
+from . import rounding  # noqa: F401  (for PyTorch's spelling)
 from .activations import (
     elu, gelu, leaky_relu, logaddexp, logaddexp2, relu, sigmoid, silu, softplus, tanh,
 )  # fmt: skip

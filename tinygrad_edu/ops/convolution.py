@@ -74,6 +74,22 @@ max_pool2d = register_op(
 )
 
 
+def _first_max_pool_rule(grad: Array, output: Array, x: Array, window: Window) -> Array:
+    cells = window.size[0] * window.size[1]
+    ranks = np.arange(cells, 0, -1, np.min_scalar_type(cells)).reshape(*window.size, 1, 1, 1, 1)
+    ranked = _winners(x, output, window=window) * ranks
+    return fold(grad * (ranked == np.max(ranked, (0, 1))), window=window, shape=x.shape)
+
+
+# The same, but of equal values the first gets all of the gradient, as in PyTorch.
+first_max_pool2d = register_op(
+    "first_max_pool2d",
+    _max_pool,
+    _first_max_pool_rule,
+    wording=["{grad} at the first largest element of each window of {0}, and 0 elsewhere"],
+)
+
+
 # A convolution ties together images, weights and results. Each of the next three ops computes one
 # of them from the other two, so the derivatives of each are the other two ops.
 

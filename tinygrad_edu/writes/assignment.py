@@ -22,7 +22,7 @@ from ..core import (
 )  # fmt: skip
 from ..core.operands import converted, fitted, snapshot
 from ..ops.indexing import getitem
-from .pending import Pending, is_same_index, latest, point_at
+from .pending import Pending, has_graph, is_same_index, latest, point_at
 from .updates import mark_updated, refuse_mixed_gradients, update
 from .views import View, base_of, memory_of, view_in
 
@@ -38,8 +38,7 @@ def set_item(tensor: Variable[Any], index: Any, data: Data) -> None:
 
 def assign(tensor: Variable[Any], data: Data, purpose: str) -> None:
     """Replace all values by others of the same shape, without recording where they came from."""
-    view = _view_of(tensor, data)
-    if view and view.op is None:
+    if is_data_of(tensor, data):
         return  # the second half of `t.data -= x`
     if leaf := _updatable(tensor):
         return _update(tensor, fitted(value_of(data), leaf.value, purpose))
@@ -76,6 +75,11 @@ def in_place(tensor: Variable[Any], op: Callable[[Any, Any], Any], other: Any) -
         write.replace(new)
     finally:
         mode.recording = recording
+
+
+def is_data_of(tensor: Variable[Any], data: object) -> bool:
+    view = _view_of(tensor, data)
+    return view is not None and view.op is None
 
 
 def _view_of(tensor: Variable[Any], data: object) -> View | None:
@@ -115,17 +119,17 @@ class Write:
         if observer := thread.mode.observer:
             observer.read(tensor)
             observer.read(base_of(tensor))
-        self.view, self.base = view_in(tensor), base_of(tensor)
+        self.view = view_in(tensor)
         if self.view:
             self.view.refuse_if_stale()
-            self.view.shorten_chain(latest(self.base).value.shape)
+            self.view.shorten_chain(latest(self.view.base).value.shape)
+        self.base = base_of(tensor)
         self.views = self.view.chain() if self.view else []
         self.steps = [view for view in self.views if view.op]
         how = ".data" if self.view and self.view.is_data() else how
         self.is_recorded = thread.mode.recording and how in ("op=", "[]=")
 
-        node, source = self.node, self.base._source
-        self.has_graph = source.has_graph if type(source) is Pending else source.op is not None
+        node, self.has_graph = self.node, has_graph(self.base)
         self.shape, self.dtype = node.value.shape, node.value.dtype
         memory = self.base._memory
         copy = memory and memory.copy

@@ -90,6 +90,11 @@ def point_at(tensor: Variable[Any], node: Node, earlier: Notes) -> Node:
     return node
 
 
+def has_graph(base: Variable[Any]) -> bool:
+    source = base._source
+    return source.has_graph if type(source) is Pending else latest(base).op is not None
+
+
 def latest(tensor: Variable[Any]) -> Node:
     """A node with the tensor's shape and dtype, found without carrying out any write."""
     source = tensor._source

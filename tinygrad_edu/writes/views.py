@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Array, Node, Notes, Op, Shape, Variable, thread, using
+from ..core import Array, Node, Notes, Op, Shape, Variable, next_serial, thread, using
 from ..ops.indexing import getitem
 from ..ops.logits import pass_on_logits
 from ..ops.shapes import numbered
@@ -36,6 +36,7 @@ class Memory:
     writes = 0  # to a part of it
     unstamped: Sequence[Any] = ()  # the indices of the latest of those
     _stamps: Array | None = None
+    former: Node | None = None  # the base's last node, if it has been rebound since
     copy: Copy | None = None
     original: Callable[[], object]  # gives what it is a copy of, or None once that is gone
 
@@ -71,14 +72,14 @@ def mark_as_copy(tensor: Variable[Any], copy: Copy, original: Variable[Any] | No
 class View:
     """`op(parent, **options)`, or `parent.data` if there is no op."""
 
-    __slots__ = ("_is_data", "base", "memory", "node", "op", "options", "outer", "seen")
+    __slots__ = ("_is_data", "base", "memory", "node", "op", "options", "outer", "seen", "serial")
 
     def __init__(
         self, parent: Variable[Any], op: Op | None, options: dict[str, Any], node: Node | None
     ) -> None:
         self.outer: View | None = parent._source if type(parent._source) is View else None
         self.base: Variable[Any] = self.outer.base if self.outer else parent
-        self.op, self.options = op, options
+        self.op, self.options, self.serial = op, options, next_serial()
         self._is_data: bool = op is None or bool(self.outer and self.outer._is_data)
         self.catch_up(node)
 
@@ -88,12 +89,21 @@ class View:
         self.seen = self.memory.writes
 
     def refuse_if_stale(self) -> None:
-        if self.is_stale():
+        if self.is_stale() and not self._follows_base():
             raise RuntimeError(
                 "this tensor is a view (a slice, a reshape, a transpose or .data) of another one, "
                 "whose elements have been changed since. For the new values, take the view again. "
                 "For the old ones, take a .copy() of it before the change."
             )
+
+    def _follows_base(self) -> bool:
+        """Take the view again, if its kind of tensor leaves no doubt that this is meant."""
+        if self.memory.former:
+            self.base = self.base.result_class.of(self.memory.former)
+        elif not self.base.views_follow or self.serial < self.base.node.notes.rebound:
+            return False
+        self.catch_up()
+        return True
 
     def current(self, tensor: Variable[Any]) -> Node:
         if self.memory is not self.base._memory or self.seen < self.memory.writes:
@@ -161,6 +171,16 @@ def view_in(tensor: Variable[Any]) -> View | None:
 def base_of(tensor: Variable[Any]) -> Variable[Any]:
     """The tensor that a write to this one would change."""
     return tensor._source.base if type(tensor._source) is View else tensor
+
+
+def rebind(tensor: Variable[Any], node: Node) -> None:
+    """Make `tensor` a name for other values. Unlike a write, this leaves its views as they are."""
+    before = tensor.node
+    if tensor._memory and not view_in(tensor):
+        tensor._memory.former = Node(before.value, Notes()) if before.op is None else before
+    tensor._source, tensor._memory = node, None
+    node.notes.name, node.notes.tensor = before.notes.name, weakref.ref(tensor)
+    node.notes.rebound = next_serial()
 
 
 def is_plain_leaf(tensor: Variable[Any]) -> bool:
