@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from functools import partial
 
-from . import wide_ops, wide_tools
+from . import wide_layers, wide_ops, wide_tools
 
 # Each entry maps (is_peer, is_large) to a job, or to None where there is no peer.
-ENTRIES = {**wide_ops.ENTRIES, **wide_tools.ENTRIES}
+ENTRIES = {**wide_ops.ENTRIES, **wide_layers.ENTRIES, **wide_tools.ENTRIES}
 
 
 @dataclass(frozen=True)
