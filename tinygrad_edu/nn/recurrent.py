@@ -15,7 +15,14 @@ import numpy as np
 from .. import ops, randomness
 from ..core import Array, Data, Shape, value_of
 from ..core.operands import user_frame
-from ..ops.recurrence import lstm_gates, lstm_memory, lstm_output, recurrent_linear
+from ..ops.recurrence import (
+    gru_gates,
+    gru_output,
+    lstm_gates,
+    lstm_memory,
+    lstm_output,
+    recurrent_linear,
+)
 from ..ops.signatures import composite
 from ..tensors import Tensor
 from .checking import (
@@ -56,24 +63,16 @@ def rnn_step(x: Array, state: State, weight: Tensor, activation: Callable[..., A
 @composite
 def gru_step(x: Array, state: State, weight: Tensor, *bias: Tensor) -> State:
     [h] = state
-    x_r, x_z, x_n = _thirds(x)
-    h_r, h_z, h_n = _thirds(recurrent_linear(h, weight, *bias))
-    reset, keep = ops.sigmoid(x_r + h_r), ops.sigmoid(x_z + h_z)
-    new = ops.tanh(x_n + reset * h_n)
-    return (new + keep * (h - new),)
-
-
-def _thirds(x: Any) -> tuple[Array, Array, Array]:
-    n = x.shape[1] // 3
-    return x[:, :n], x[:, n : 2 * n], x[:, 2 * n :]
+    gates = gru_gates(x, recurrent_linear(h, weight, *bias))  # r, z, n
+    return (gru_output(gates, h),)  # (1 - z) * n + z * h
 
 
 @composite
 def lstm_step(x: Array, state: State, weight: Tensor, projection: Tensor | None) -> State:
     h, c = state
-    gates = lstm_gates(recurrent_linear(h, weight, x))  # i, f, g, o
-    c = lstm_memory(gates, c)  # f * c + i * g
-    h = lstm_output(gates, c)  # o * tanh(c)
+    gates = lstm_gates.apply(x, h, weight)  # i, f, g, o
+    c = lstm_memory.apply(gates, c)  # f * c + i * g
+    h = lstm_output.apply(gates, c)  # o * tanh(c)
     return h if projection is None else recurrent_linear(h, projection), c
 
 

@@ -1,8 +1,9 @@
-"""The parts of a recurrent step. A sequence repeats them many times, so few nodes are quicker.
+"""The equations of a recurrent step, each beside its derivative.
 
-An LSTM keeps its four gates side by side in one array of shape (batch, 4 * hidden), in PyTorch's
-order: `i` admits the candidate values `g` to the memory, `f` keeps the old memory, and `o` lets
-the new one out.
+Plain operators could do all of this. But a sequence repeats the step many times, and three nodes
+are several times quicker than twenty. `x` is what the input adds to the step, and `h` is the hidden
+state, each with one row for each sample. The gates of a step are stacked in one array of shape
+(gates, batch, hidden), in PyTorch's order.
 """
 
 import functools
@@ -14,6 +15,135 @@ from ..core import Array, Node, Variable, register_op
 from ..core.backprop import Sparse, dense
 from .activations import sigmoid
 from .shortcuts import matmul
+
+# The LSTM. The input gate admits a candidate to the memory `c`, the forget gate says how much of
+# the old memory stays, and the output gate lets the new one out.
+
+INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
+
+
+def _lstm_gates(x: Array, h: Array, weight: Array) -> Array:
+    scores = _stacked(x + matmul(h, weight.T), 4)
+    shares = sigmoid.forward(scores)
+    return _stack(shares[INPUT], shares[FORGET], np.tanh(scores[CANDIDATE]), shares[OUTPUT])
+
+
+def _lstm_memory(gates: Array, c: Array) -> Any:
+    return gates[FORGET] * c + gates[INPUT] * gates[CANDIDATE]
+
+
+def _lstm_output(gates: Array, c: Array) -> Any:
+    return gates[OUTPUT] * np.tanh(c)
+
+
+def _lstm_gates_rule(grad: Array, gates: Array, x: Array, h: Array, weight: Array) -> list[Any]:
+    # The slope of a sigmoid y is y * (1 - y), and that of a tanh y is (y + 1) * (1 - y).
+    slopes = (gates + _one_at_candidate(gates.dtype)) * (1 - gates)
+    to_scores = _side_by_side(grad * slopes)
+    return [to_scores, matmul(to_scores, weight), _to_weight(to_scores, h, weight)]
+
+
+def _lstm_memory_rule(grad: Array, output: Array, gates: Array, c: Array) -> Array:
+    zeros = np.zeros(grad.shape, grad.dtype)
+    return _stack(grad * gates[CANDIDATE], grad * c, grad * gates[INPUT], zeros)
+
+
+def _lstm_output_rule(grad: Array, output: Array, gates: Array, c: Array) -> Array:
+    zeros = np.zeros(grad.shape, grad.dtype)
+    return _stack(zeros, zeros, zeros, grad * np.tanh(c))
+
+
+lstm_gates = register_op(
+    "lstm_gates",
+    _lstm_gates,
+    _lstm_gates_rule,
+    variadic=True,
+    wording=["{grad} times the slope of each sigmoid or tanh, and on as through a linear layer"],
+)
+lstm_memory = register_op(
+    "lstm_memory",
+    _lstm_memory,
+    _lstm_memory_rule,
+    lambda grad, output, gates, c: grad * gates[FORGET],
+    wording=["{grad} times what each gate was multiplied by", "{grad} * the forget gate"],
+)
+lstm_output = register_op(
+    "lstm_output",
+    _lstm_output,
+    _lstm_output_rule,
+    lambda grad, output, gates, c: grad * (gates[OUTPUT] - output * np.tanh(c)),
+    wording=[
+        "{grad} * tanh({1}), to the output gate",
+        "{grad} * the output gate * (1 - tanh({1}) ** 2)",
+    ],
+)
+
+# The GRU. The reset gate says how much of `h` goes into the new values, and the update gate how
+# much of `h` stays in their place.
+
+RESET, UPDATE, NEW = range(3)
+
+
+def _gru_gates(x: Array, from_h: Array) -> Array:
+    x, from_h = _stacked(x, 3), _stacked(from_h, 3)
+    shares = sigmoid.forward(x[:NEW] + from_h[:NEW])
+    return _stack(shares[RESET], shares[UPDATE], np.tanh(x[NEW] + shares[RESET] * from_h[NEW]))
+
+
+def _gru_output(gates: Array, h: Array) -> Any:
+    return gates[NEW] + gates[UPDATE] * (h - gates[NEW])
+
+
+def _gru_gates_rule(grad: Array, gates: Array, x: Array, from_h: Array) -> list[Array]:
+    reset, update, new = gates[RESET], gates[UPDATE], gates[NEW]
+    to_new = grad[NEW] * (1 - new * new)
+    to_reset = (grad[RESET] + to_new * from_h[:, NEW * new.shape[1] :]) * (reset * (1 - reset))
+    to_update = grad[UPDATE] * (update * (1 - update))
+    return [np.concatenate([to_reset, to_update, last], 1) for last in (to_new, to_new * reset)]
+
+
+def _gru_output_rule(grad: Array, output: Array, gates: Array, h: Array) -> Array:
+    zeros = np.zeros(grad.shape, grad.dtype)
+    return _stack(zeros, grad * (h - gates[NEW]), grad * (1 - gates[UPDATE]))
+
+
+gru_gates = register_op(
+    "gru_gates",
+    _gru_gates,
+    _gru_gates_rule,
+    variadic=True,
+    wording=["{grad} times the slope of each sigmoid or tanh, and on through the reset gate"],
+)
+gru_output = register_op(
+    "gru_output",
+    _gru_output,
+    _gru_output_rule,
+    lambda grad, output, gates, h: grad * gates[UPDATE],
+    wording=["{grad} times what each gate was multiplied by", "{grad} * the update gate"],
+)
+
+# A weight that every step uses
+
+
+def _linear(h: Array, weight: Array, bias: Array | None = None) -> Array:
+    return matmul(h, weight.T) if bias is None else matmul(h, weight.T) + bias
+
+
+recurrent_linear = register_op(
+    "recurrent_linear",
+    _linear,
+    lambda grad, output, h, weight, bias=None: matmul(grad, weight),
+    lambda grad, output, h, weight, bias=None: _to_weight(grad, h, weight),
+    lambda grad, output, h, weight, bias: grad,
+    bilinear=True,
+    wording=["{grad} @ {1}", "{grad}.T @ {0}", "{grad}"],
+)
+
+
+def _to_weight(grad: Array, h: Array, weight: Array) -> Any:
+    """`grad.T @ h`, which can wait unless it is to be recorded or converted."""
+    can_wait = not isinstance(grad, Variable) and grad.dtype == h.dtype == weight.dtype
+    return Products(grad, h) if can_wait else matmul(grad.T, h)
 
 
 class Products(Sparse):
@@ -40,85 +170,24 @@ class Products(Sparse):
         return self.dense()
 
 
-def _weight_rule(grad: Array, output: Array, h: Array, weight: Array, bias: Any = None) -> Any:
-    if isinstance(grad, Variable) or grad.dtype != weight.dtype or grad.dtype != h.dtype:
-        return matmul(grad.T, h)
-    return Products(grad, h)
+# A matrix product gives the gates side by side, but NumPy is quicker when each lies in one piece.
 
 
-# `linear` for a matrix `h`, with a weight that every step uses.
-recurrent_linear = register_op(
-    "recurrent_linear",
-    lambda h, weight, bias=None: (
-        matmul(h, weight.T) if bias is None else matmul(h, weight.T) + bias
-    ),
-    lambda grad, output, h, weight, bias=None: matmul(grad, weight),
-    _weight_rule,
-    lambda grad, output, h, weight, bias: grad,
-    bilinear=True,
-    wording=["{grad} @ {1}", "{grad}.T @ {0}", "{grad}"],
-)
+def _stacked(scores: Array, count: int) -> Array:
+    batch, width = scores.shape
+    return scores.reshape(batch, count, width // count).swapaxes(0, 1).copy()
 
 
-def _quarters(gates: Array) -> tuple[Array, Array, Array, Array]:
-    n = gates.shape[1] // 4
-    return gates[:, :n], gates[:, n : 2 * n], gates[:, 2 * n : 3 * n], gates[:, 3 * n :]
+def _side_by_side(gates: Array) -> Array:
+    count, batch, hidden = gates.shape
+    return gates.swapaxes(0, 1).reshape(batch, count * hidden)
 
 
-def _lstm_gates(scores: Array) -> Array:
-    i, f, _, o = _quarters(sigmoid.forward(scores))
-    g = np.tanh(_quarters(scores)[2])
-    return np.concatenate([i, f, g, o], 1)
+def _stack(*gates: Array) -> Array:
+    """`np.stack`, which takes several times as long to start."""
+    return np.concatenate(gates).reshape((len(gates), *gates[0].shape))
 
 
-def _lstm_memory(gates: Array, c: Array) -> Array:
-    i, f, g, _ = _quarters(gates)
-    return f * c + i * g
-
-
-def _lstm_output(gates: Array, c: Array) -> Array:
-    *_, o = _quarters(gates)
-    return o * np.tanh(c)
-
-
-@functools.lru_cache(maxsize=16)
-def _is_tanh(width: int, dtype: np.dtype[Any]) -> Array:
-    return np.repeat(np.array([0, 0, 1, 0], dtype), width // 4)
-
-
-def _gates_rule(grad: Array, gates: Array, scores: Array) -> Array:
-    # The slope of a sigmoid y is y * (1 - y), and that of a tanh y is (y + 1) * (1 - y).
-    return grad * ((gates + _is_tanh(gates.shape[1], gates.dtype)) * (1 - gates))
-
-
-def _memory_rule(grad: Array, output: Array, gates: Array, c: Array) -> Array:
-    i, _, g, _ = _quarters(gates)
-    return np.concatenate([grad * g, grad * c, grad * i, np.zeros(c.shape, grad.dtype)], 1)
-
-
-def _output_rule(grad: Array, output: Array, gates: Array, c: Array) -> Array:
-    others = np.zeros((c.shape[0], 3 * c.shape[1]), grad.dtype)
-    return np.concatenate([others, grad * np.tanh(c)], 1)
-
-
-lstm_gates = register_op(
-    "lstm_gates",
-    _lstm_gates,
-    _gates_rule,
-    floats=True,
-    wording=["{grad} times the slope of each sigmoid or tanh"],
-)
-lstm_memory = register_op(
-    "lstm_memory",
-    _lstm_memory,
-    _memory_rule,
-    lambda grad, output, gates, c: grad * _quarters(gates)[1],
-    wording=["{grad} * g to i, {grad} * {1} to f, and {grad} * i to g", "{grad} * f"],
-)
-lstm_output = register_op(
-    "lstm_output",
-    _lstm_output,
-    _output_rule,
-    lambda grad, output, gates, c: grad * (_quarters(gates)[3] - output * np.tanh(c)),
-    wording=["{grad} * tanh({1}) to o", "{grad} * o * (1 - tanh({1}) ** 2)"],
-)
+@functools.cache
+def _one_at_candidate(dtype: np.dtype[Any]) -> Array:
+    return (np.arange(4) == CANDIDATE).astype(dtype).reshape(4, 1, 1)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
+import operator
 
 import numpy as np
 
 from ..core import Array, Op, register_op
-from .shapes import along
 
 
 class Taps:
@@ -41,10 +41,17 @@ class Taps:
 def _resample(x: Array, taps: Taps, axis: int) -> Array:
     columns, weights = taps.table
     if x.dtype.kind != "f":  # only ever picked, never mixed
-        return x[along(axis, x.ndim, columns[0])]
+        return np.take(x, columns[0], axis)
     weights = weights.astype(x.dtype).reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
-    total: Array = (x[along(axis, x.ndim, columns)] * weights).sum(axis)
-    return total
+    terms = (
+        _term(np.take(x, picked, axis), share)
+        for picked, share in zip(columns, weights, strict=True)
+    )
+    return functools.reduce(operator.add, terms)
+
+
+def _term(samples: Array, weights: Array) -> Array:
+    return samples if (weights == 1).all() else samples * weights
 
 
 resample: Op = register_op(
