@@ -1,4 +1,4 @@
-"""The two examples on real data, run as a user runs them, on tiny generated files."""
+"""The examples of networks, run as a user runs them. Those for real data get tiny files."""
 
 import gzip
 import re
@@ -86,3 +86,8 @@ def test_a_text_that_cannot_be_used_is_explained(tmp_path, run, capsys, content,
     with pytest.raises(SystemExit):
         run("transformer.py", tmp_path / "text", "--prompt=z")
     assert cause in capsys.readouterr().err
+
+
+def test_the_character_lstm_learns_to_count(run):
+    last = run("char_lstm.py").splitlines()[-1]
+    assert "forty-seven, forty-eight, forty-nine, fifty, fifty-one, " in last

@@ -74,7 +74,8 @@ def _attention_weights(
         raise shape_error(function, scores.shape, mask, "it must broadcast to that", "a mask")
     is_blind = (value_of(mask) == -np.inf).all(-1, keepdims=True)
     if np.count_nonzero(is_blind):  # the softmax of such a row would be 0 / 0
-        return dropout(ops.softmax(scores + ops.where(is_blind, 0, mask)) * ~is_blind, p)
+        weights: Array = ops.softmax(scores + ops.where(is_blind, 0, mask)) * ~is_blind
+        return dropout(weights, p)
     return dropout(ops.softmax(scores + mask), p)
 
 
@@ -82,7 +83,7 @@ def _additive(function: str, mask: Data, like: Array, hidden_by: bool) -> Array:
     """The mask as numbers to add to the scores, where -inf hides a key."""
     values, dtype = value_of(mask), value_of(like).dtype
     if values.dtype.kind == "b":
-        return np.where(values == hidden_by, dtype.type(-np.inf), dtype.type(0))
+        return np.where(values == hidden_by, -np.inf, 0).astype(dtype)
     if values.dtype.kind != "f":
         raise TypeError(
             f"{described(function)} found a mask of dtype {values.dtype}, but expected floats to "

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import ops
-from ..core import Array, Data, Shape, Variable, arraylike, thread, value_of
+from ..core import Array, Data, DuckArray, Shape, Variable, arraylike, thread, value_of
 from ..writes import assignment
 from .paths import modules_in, place_of
 
@@ -100,7 +100,7 @@ def applied(function: Callable[[Array], Array], x: Array, inplace: bool) -> Arra
         return function(x)
     if isinstance(x, Variable):
         assignment.in_place(x, lambda old, _: function(old), None)
-    elif isinstance(x, np.ndarray):
+    elif isinstance(x, np.ndarray | DuckArray):
         np.copyto(x, function(x))
     else:
         raise TypeError(f"inplace=True cannot write to a {type(x).__name__}: leave the option out")

@@ -79,7 +79,8 @@ def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Ar
     if padding_idx is None:
         return rows
     is_padding = indices == _row("embedding", padding_idx, shape[0])
-    return ops.where(is_padding[..., None], value_of(rows), rows)
+    output: Array = ops.where(is_padding[..., None], value_of(rows), rows)
+    return output
 
 
 @unary
@@ -88,7 +89,8 @@ def one_hot(tensor: Array, num_classes: int = -1) -> Array:
     count = int(value_of(tensor).max()) + 1 if num_classes == -1 else num_classes
     indices = _indices("one_hot", tensor, whole("one_hot", "num_classes", count), "num_classes")
     column = ops.expand_dims(tensor if isinstance(tensor, Variable) else indices, -1)
-    return ops.astype(column == np.arange(count).reshape((1,) * indices.ndim + (-1,)), np.int64)
+    hot: Array = column == np.arange(count).reshape((1,) * indices.ndim + (-1,))
+    return ops.astype(hot, np.int64)
 
 
 def _indices(function: str, data: Data, count: int, setting: str) -> Array:

@@ -79,7 +79,8 @@ def _first_maxima(images: Array, window: Window) -> tuple[Array, Array]:
     indices = ops.take(pixels, seen.argmax(0) * pixels.shape[1] + np.arange(pixels.shape[1]))
     values = ops.take_along_axis(images.reshape((batch, channels, height * width)), indices)
     shape = (batch, channels, *window.positions(images.shape))
-    indices = images.result_class.constant(indices) if isinstance(images, Variable) else indices
+    if isinstance(images, Variable):
+        indices = cast(Array, images.result_class.constant(indices))
     return values.reshape(shape), indices.reshape(shape)
 
 
