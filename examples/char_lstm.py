@@ -15,7 +15,7 @@ TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "nin
 # To go on after "forty-nine, ", a model has to remember what it read a dozen characters ago.
 TEXT = "".join(f"{ten}, " + "".join(f"{ten}-{one}, " for one in ONES) for ten in TENS)
 ALPHABET = sorted(set(TEXT))
-LENGTH, BATCH = 40, 16
+LENGTH, BATCH = 32, 32
 
 
 class CharLSTM(nn.Module):
@@ -45,7 +45,7 @@ def continued(model, text, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--prompt", default="forty-six, forty-seven, ")
     args = parser.parse_args()
     if not args.prompt or not set(args.prompt) <= set(ALPHABET):
@@ -54,7 +54,7 @@ def main():
     tg.manual_seed(0)
     rng, codes = np.random.default_rng(0), encode(TEXT)
     model = CharLSTM().astype(np.float32)
-    optimizer = optim.Adam(model.parameters(), lr=0.01)
+    optimizer = optim.Adam(model.parameters(), lr=0.02)
     for step in data.progress(range(1, args.steps + 1)):
         pieces = codes[rng.integers(len(codes) - LENGTH, size=(BATCH, 1)) + np.arange(LENGTH + 1)]
         scores, _ = model(pieces[:, :-1])

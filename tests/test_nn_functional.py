@@ -45,7 +45,9 @@ def test_a_function_matches_pytorchs(call):
     for library, tensor in ((F, tg.Tensor), (torch.nn.functional, torch.tensor)):
         given = [tensor(a) if isinstance(a, np.ndarray) else a for a in arguments]
         floats = [
-            x for x, a in zip(given, arguments, strict=True) if getattr(a, "dtype", 0) == float
+            x
+            for x, a in zip(given, arguments, strict=True)
+            if np.asarray(a).dtype.kind == "f" and np.ndim(a)
         ]
         sources = [x.requires_grad_() for x in floats[: 1 if "loss" in name else None]]
         output = getattr(library, name)(*given)
@@ -57,6 +59,11 @@ def test_a_function_matches_pytorchs(call):
     assert_same(getattr(F, name)(*arguments), results[0][0])  # plain arrays give an array
 
 
+def positional(function):
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
+
+
 def test_arguments_come_in_pytorchs_order():
     torch, compared = pytest.importorskip("torch"), 0
     pairs = [(getattr(F, name), getattr(torch.nn.functional, name, None)) for name in F.__all__]
@@ -66,10 +73,7 @@ def test_arguments_come_in_pytorchs_order():
             getattr(theirs, "__init__", 0) if inspect.isclass(theirs) else theirs
         ):
             continue
-        found, expected = (
-            [p.name for p in inspect.signature(f).parameters.values() if p.kind == p.POSITIONAL_OR_KEYWORD]
-            for f in (ours, theirs)
-        )  # fmt: skip
+        found, expected = positional(ours), positional(theirs)
         if "size_average" in expected:  # from there on, PyTorch's users name the arguments
             expected = expected[: expected.index("size_average")]
         count = min(len(found), len(expected))

@@ -186,7 +186,9 @@ def batch_norm(
     else:
         centered, variance = x - spread(arraylike(running_mean), x), arraylike(running_var)
     factor = (variance + eps) ** -0.5
-    return _scaled_and_shifted(centered, factor if weight is None else factor * arraylike(weight), bias)
+    return _scaled_and_shifted(
+        centered, factor if weight is None else factor * arraylike(weight), bias
+    )
 
 
 def _track(running: list[Tensor], x: Array, variance: Array, rate: float | Array) -> None:

@@ -70,15 +70,17 @@ def _max_pooled(
 
 def _first_maxima(images: Array, window: Window) -> tuple[Array, Array]:
     batch, channels, height, width = images.shape
-    padded = window.pad(value_of(images), -np.inf)
-    seen = window.over(padded).reshape((math.prod(window.size), batch, channels, -1))
+    padded, positions = window.pad(value_of(images), -np.inf), window.positions(images.shape)
+    seen = window.over(padded).reshape(
+        (math.prod(window.size), batch, channels, math.prod(positions))
+    )
     # The same window over the pixels' numbers tells which pixel each of its cells is on.
     numbers = np.arange(height * width).reshape(1, 1, height, width)
     widths = (0, 0), (0, 0), *zip(window.before, window.after, strict=True)
     pixels = window.over(np.pad(numbers, widths, "edge")).reshape(seen.shape[0], -1)
     indices = ops.take(pixels, seen.argmax(0) * pixels.shape[1] + np.arange(pixels.shape[1]))
     values = ops.take_along_axis(images.reshape((batch, channels, height * width)), indices)
-    shape = (batch, channels, *window.positions(images.shape))
+    shape = (batch, channels, *positions)
     if isinstance(images, Variable):
         indices = cast(Array, images.result_class.constant(indices))
     return values.reshape(shape), indices.reshape(shape)

@@ -175,6 +175,8 @@ class _WithMemory(_Recurrent):
 class _Cell(_Recurrent):
     weight_ih: Parameter
     weight_hh: Parameter
+    bias_ih: Parameter | None = None
+    bias_hh: Parameter | None = None
 
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, *, dtype: DType = None
