@@ -3,6 +3,7 @@
 Each is within a few units in the last place, and right at infinities, NaN and underflow.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -20,12 +21,10 @@ def _clamped(x: Vector, low: float, high: float) -> Vector:
 
 
 def _polynomial(x: Vector, coefficients: list[float]) -> Vector:
-    """Estrin's scheme: neighbouring terms are paired, so that few steps wait for each other."""
-    terms = [*map(x.like, coefficients)]
-    while len(terms) > 1:
-        pairs = [b.times_plus(x, a) for a, b in zip(terms[::2], terms[1::2], strict=False)]
-        terms, x = pairs + terms[2 * len(pairs) :], x * x
-    return terms[0]
+    """Horner's scheme in x**2, on pairs of terms, so that fewer steps wait for each other."""
+    square, pairs = x * x, zip(coefficients[::2], coefficients[1::2], strict=True)
+    terms = [x.times_plus(high, low) for low, high in pairs]
+    return functools.reduce(lambda total, term: total.times_plus(square, term), reversed(terms))
 
 
 def _magic(x: Vector) -> float:
@@ -33,14 +32,10 @@ def _magic(x: Vector) -> float:
     return float(1.5 * 2 ** np.finfo(x.dtype).nmant)
 
 
-def _rounded_product(x: Vector, factor: float) -> Vector:
-    return x.times_plus(factor, _magic(x)) - _magic(x)
-
-
 def _power_of_two(n: Vector) -> Vector:
-    """2**n for a whole number: move it into the exponent's bits."""
-    info = np.finfo(n.dtype)
-    return ((n + (_magic(n) + info.maxexp - 1)).view("i") << info.nmant).view("f")
+    """2**n for an integer: move it into the exponent's bits."""
+    info = np.finfo(f"f{n.dtype.itemsize}")
+    return ((n + (info.maxexp - 1)) << info.nmant).view("f")
 
 
 def _split(x: Vector) -> tuple[Vector, Vector]:
@@ -52,16 +47,19 @@ def _split(x: Vector) -> tuple[Vector, Vector]:
 
 
 def _reduced(x: Vector) -> tuple[Vector, Vector]:
-    """The whole n, and the small q, for which exp(x) is (1 + q) * 2**n."""
-    n = _rounded_product(x, 1 / math.log(2))
+    """The integer n, and the small q, for which exp(x) is (1 + q) * 2**n."""
+    lifted = x.times_plus(1 / math.log(2), _magic(x))
+    n = lifted - _magic(x)
     r = n.times_plus(-_LN2_LOW, n.times_plus(-_LN2_HIGH, x))
     taylor = [1 / math.factorial(k) for k in range(2, 14 if x.dtype.itemsize == 8 else 8)]
-    return n, (r * r).times_plus(_polynomial(r, taylor), r)
+    integer = lifted.view("i") - x.like(_magic(x)).view("i")
+    return integer, (r * r).times_plus(_polynomial(r, taylor), r)
 
 
-def _scaled(x: Vector, n: Vector) -> Vector:
-    half = _rounded_product(n, 0.5)  # two factors reach the numbers that one alone cannot
-    return x * _power_of_two(half) * _power_of_two(n - half)
+def _one_plus_scaled(q: Vector, n: Vector) -> Vector:
+    half = n >> 1  # two factors reach the numbers that one alone cannot
+    scale = _power_of_two(half)
+    return q.times_plus(scale, scale) * _power_of_two(n - half)
 
 
 def _small_expm1(n: Vector, q: Vector) -> Vector:
@@ -72,12 +70,12 @@ def _small_expm1(n: Vector, q: Vector) -> Vector:
 def exp(x: Vector) -> Vector:
     limit = 1.2 * math.log(np.finfo(x.dtype).max)
     n, q = _reduced(_clamped(x, -limit, limit))
-    return _scaled(q + 1, n)
+    return _one_plus_scaled(q, n)
 
 
 def expm1(x: Vector) -> Vector:
     n, q = _reduced(_clamped(x, -40, 1.2 * math.log(np.finfo(x.dtype).max)))
-    return x.choose("==", 0, x, x.choose(">", 40, _scaled(q + 1, n), _small_expm1(n, q)))
+    return x.choose("==", 0, x, x.choose(">", 40, _one_plus_scaled(q, n), _small_expm1(n, q)))
 
 
 def tanh(x: Vector) -> Vector:

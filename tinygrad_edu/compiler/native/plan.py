@@ -269,7 +269,7 @@ def _moves_into(piece: Any, target: View) -> bool:
 
 
 def _in_safe_order(program: Program, fallible: list[Value]) -> tuple[list[Value], list[Value]]:
-    """The checks and results, as recorded. Then the updates, single numbers first, so chains fuse."""
+    """Checks and results, as recorded. Then updates, with single numbers first, so chains fuse."""
     early = ancestors([*fallible, *program.results])
     late = {step: i for i, step in enumerate(program.steps) if step not in early}
     users: dict[Value, list[Value]] = defaultdict(list)
