@@ -90,17 +90,18 @@ def run_rules_on_tensors(
 def unbroadcast(part: Array, node: Node, position: int) -> Array:
     """An input that NumPy repeated along an axis was used many times: sum along that axis."""
     value, output = node.input_values[position], node.value
-    if part.shape != value.shape:
-        axes = broadcast_axes(value.shape, part.shape, output.shape)
-        is_too_deep = part.ndim > output.ndim and part.ndim > max(map(np.ndim, node.input_values))
+    shape, found = value.shape, part.shape
+    if found != shape:
+        axes = broadcast_axes(shape, found, output.shape)
+        is_too_deep = len(found) > output.ndim and len(found) > max(map(np.ndim, node.input_values))
         if axes is None or is_too_deep:
             raise ValueError(
-                f"the rule of {node.op} returned shape {part.shape} for input {position}, which "
-                f"has shape {value.shape} (the output has {output.shape}): a rule returns one "
+                f"the rule of {node.op} returned shape {found} for input {position}, which "
+                f"has shape {shape} (the output has {output.shape}): a rule returns one "
                 "gradient for each element of its input"
             )
         part = total(part, axes)
-        part = part if part.shape == value.shape else part.reshape(value.shape)
+        part = part if part.shape == shape else part.reshape(shape)
     return part if part.dtype == value.dtype else part.astype(value.dtype)
 
 

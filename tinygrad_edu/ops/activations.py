@@ -86,7 +86,7 @@ logaddexp2 = register_op(
 
 
 def _silu_rule(grad: Array, output: Array, x: Array) -> Array:
-    gate = sigmoid(x)
+    gate = _sigmoid(x)
     return grad * (gate + output * (1 - gate))
 
 

@@ -53,13 +53,13 @@ class SGD(ElementwiseOptimizer):
     ) -> Sequence[Array]:
         grad = _downhill(group, value, grad, group.weight_decay)
         if not group.momentum:
-            return [grad * _steady(-lr, grad)]
+            return [grad * -lr]
         news = grad
         if group.dampening:  # the first step is not dampened
             news = grad * (1 - group.dampening * (step > 1))
-        velocity = _average(moments[0], news, _steady(group.momentum, grad))
+        velocity = _average(moments[0], news, group.momentum)
         direction = grad + group.momentum * velocity if group.nesterov else velocity
-        return direction * _steady(-lr, grad), velocity
+        return direction * -lr, velocity
 
 
 class Adagrad(ElementwiseOptimizer):
@@ -134,7 +134,7 @@ class RMSprop(ElementwiseOptimizer):
         direction = _over_root(grad, spread, group.eps)
         if group.momentum:
             kept.append(direction := _average(moments[-1], direction, group.momentum))
-        return direction * _steady(-lr, grad), *kept
+        return direction * -lr, *kept
 
 
 class Adadelta(ElementwiseOptimizer):
@@ -171,7 +171,7 @@ class Adadelta(ElementwiseOptimizer):
         delta = np.sqrt(ratio)
         delta *= grad
         delta_square = _average(moments[1], _scaled_square(delta, take), keep)
-        delta *= _steady(-lr, grad)
+        delta *= -lr
         return delta, square, delta_square
 
 
@@ -265,16 +265,5 @@ def _over_root(x: Array, square: Array, eps: float) -> Array:
 
 @functools.lru_cache(64)
 def _weights(dtype: np.dtype[Any], *betas: float) -> list[Array]:
-    """Each beta and 1 - beta."""
-    return [_constant(weight, dtype) for beta in betas for weight in (beta, 1 - beta)]
-
-
-def _steady(number: float, like: Array) -> Array | float:
-    """For a number that is the same in most steps. While `jit` records, the rate is no float."""
-    return _constant(number, like.dtype) if type(number) is float else number
-
-
-@functools.lru_cache(64)
-def _constant(number: float, dtype: np.dtype[Any]) -> Array:
-    """NumPy multiplies by a 0-d array sooner than by a Python number."""
-    return np.array(number, dtype)
+    """Each beta and 1 - beta. NumPy multiplies by a 0-d array sooner than by a Python number."""
+    return [np.array(weight, dtype) for beta in betas for weight in (beta, 1 - beta)]

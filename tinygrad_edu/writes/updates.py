@@ -115,7 +115,8 @@ def set_gradient(tensor: AnyTensor, grad: Data | None) -> None:
 
 def clear_gradients(tensors: Iterable[AnyTensor]) -> None:
     for node in nodes_of(tensors):
-        node.notes.grad, node.notes.grad_age = None, FRESH
+        notes = node.notes
+        notes.grad, notes.grad_age = None, FRESH
 
 
 def zero_gradients(tensors: Iterable[AnyTensor]) -> None:
