@@ -1,6 +1,8 @@
 """A compiled function follows every change to what it can reach, and leaves no effect undone."""
 
 import collections
+import copy
+import cProfile
 import dataclasses
 import datetime
 import functools
@@ -10,7 +12,9 @@ import io
 import itertools
 import logging
 import pdb
+import pstats
 import sys
+import threading
 import time
 import tracemalloc
 import types
@@ -38,7 +42,7 @@ def replays(compiled):
 
 def script(source, **given):
     """The variables of a user's program."""
-    modules = "array collections contextvars enum operator os threading weakref"
+    modules = "array collections contextvars enum operator os weakref"
     known = globals() | {name: importlib.import_module(name) for name in modules.split()} | given
     scope = {"__name__": "script"} | {name: known[name] for name in known if name in source}
     exec(source, scope)
@@ -179,6 +183,15 @@ CHANGES = {
         "K = 1\nop = tg.register_op('times', lambda x: x * K, None)\nf = lambda x: op(x)",
         "K = 2",
     ),
+    "attribute of a tensor": (
+        "class T(Tensor): pass\nt = T(1.0)\nf = lambda x: x * t * getattr(t, 'k', 1)",
+        "t.k = 2",
+    ),
+    "installed class": (
+        "from sklearn.preprocessing import StandardScaler\ns = StandardScaler().fit(np.eye(2))\n"
+        "f = lambda x: (x - s.mean_) / s.scale_",
+        "s.fit(X)",
+    ),
     "inside grad": ("K = 1\nf = tg.grad(lambda x: (x * K).sum())", "K = 2"),
     "inside jit": ("K = 1\ng = tg.jit(lambda x: x * K)\nf = lambda x: g(x)", "K = 2"),
     "frompyfunc": ("K = 1\ng = np.frompyfunc(lambda v: K, 1, 1)\nf = lambda x: x * g(1)", "K = 2"),
@@ -221,6 +234,78 @@ def test_a_value_that_is_computed_anew_is_no_change():
         settings.update(rate=float("0.5"), sizes=(int("1000"), 2))
         assert compiled(np.ones(1))[0] == 500
     assert replays(compiled) == 3
+
+
+def test_the_function_cannot_tell_that_it_is_recorded():
+    optimizer = optim.SGD([nn.Parameter(0.0)], 0.1)
+
+    def function(x, y):
+        rate = optimizer.lr
+        answers = [type(x) is np.ndarray, isinstance(int, type), type(int) is type, x is y]
+        rates = [rate, 1 - rate, round(rate, 1), np.sqrt(rate)]
+        return [x * factor for factor in answers + rates]
+
+    compiled, x = jit(function), np.ones(1, np.float32)
+    for y in [x] * 3 + [x.copy()] * 3:
+        assert repr(compiled(x, y)) == repr(function(x, y))
+    assert replays(compiled) == 2
+    assert "type" not in globals()
+
+
+def test_attributes_of_an_argument():
+    class Scaled(Tensor):
+        scale = 1
+
+    compiled, x = jit(lambda x: x * x.scale), Scaled(1.0)
+    assert [compiled(x).item() for _ in range(4)] == [1] * 4
+    x.scale = 2
+    assert compiled(x).item() == 2
+
+
+def test_a_copy_of_the_model_made_inside():
+    def story(wrap):
+        trainer = Trainer()
+        step = wrap(lambda x: (trainer.plain(x), copy.deepcopy(trainer.model)(x))[1])
+        return [step(X).tolist() for _ in range(5)]
+
+    np.testing.assert_allclose(story(jit), story(lambda step: step))
+
+
+def test_another_thread_may_look_at_the_weights():
+    trainer, seen = Trainer(), []
+    is_due, has_looked = threading.Semaphore(0), threading.Semaphore(0)
+
+    def look():
+        is_due.acquire(timeout=10)
+        seen.append(trainer.model.bias.tolist())
+        has_looked.release()
+
+    def step(x, pause=is_due.release, resume=has_looked.acquire):
+        loss = trainer.plain(x)
+        return (pause(), resume(timeout=10), loss)[-1]
+
+    threading.Thread(target=look).start()
+    compiled = jit(step)
+    compiled(X)
+    assert seen == [trainer.model.bias.tolist()]
+
+
+def test_recording_takes_linear_time_in_the_parameters():
+    def calls(count):
+        parameters = [nn.Parameter(np.ones(2)) for _ in range(count)]
+        optimizer, profile = optim.Adam(parameters), cProfile.Profile()
+
+        @jit
+        def step():
+            optimizer.zero_grad()
+            sum(parameter.sum() for parameter in parameters).backward()
+            optim.clip_grad_norm_(parameters, 1.0)
+            optimizer.step()
+
+        profile.runcall(step.repeat, 3)
+        return pstats.Stats(profile).total_calls
+
+    assert calls(300) < 11 * calls(30)
 
 
 def test_keys_of_an_argument():

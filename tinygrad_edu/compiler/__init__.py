@@ -1,7 +1,7 @@
 """`jit`: record a function as a program, improve it, and replay it on NumPy or as native code.
 
 tracing, symbols    run the function on symbols, and write down its NumPy calls
-watch, reach        find all else that it could read (`snapshot`), and all that it did (`tripwires`)
+arguments, state/   write down what must stay the same: the arguments, and all that it can reach
 optimise            remove dead and repeated work
 replay, native/     the two back ends
 variant, interface  one recording, and what its two back ends share

@@ -13,8 +13,9 @@ from ..core import Variable
 from ..trees import leaves
 from ..writes.views import base_of, view_in
 from .errors import refusal
-from .snapshot import same, unchanged
 from .source import Namespace, tuple_source
+from .state.comparing import same, unchanged
+from .state.kinds import may_have_attributes
 
 # (an array or a tensor, its holder) -> what the function gets in its place
 Lift = Callable[[Any, str], Any]
@@ -92,6 +93,10 @@ class Arguments:
         if isinstance(data, Variable):
             node = f"({holder}_node := {node_of(holder, is_view)})"
             self.conditions.append(f"{node}.value.shape == {lifted.shape}")
+            if may_have_attributes(data):
+                own = (*vars(data).items(),)
+                self.conditions.append(f"{name(same)}((*vars({holder}).items(),), {name(own)})")
+                self.objects.append((own, self.name_of(place)))
         else:
             self.conditions.append(f"{holder}.shape == {lifted.shape}")
             self.conditions.append(has_dtype(holder, data.dtype, self._names))

@@ -5,7 +5,7 @@ import sys
 from types import FrameType
 from typing import TypeAlias
 
-from .libraries import OURS, is_library_scope
+from .state.kinds import OURS, is_library_scope
 
 Line: TypeAlias = tuple[str, int]
 

@@ -17,10 +17,10 @@ from ..extras import import_extra
 from ..tensors import Tensor
 from ..trees import leaves, map_leaves, rebuilt
 from .interface import MISS
-from .reach import Opaque
 from .recordings import Recordings, put_first
 from .replay import Replay
 from .results import result_tensor
+from .state.reach import Opaque
 from .variant import Variant
 
 BACKENDS = ("auto", "numpy", "native")

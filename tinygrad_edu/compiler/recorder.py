@@ -33,7 +33,7 @@ class Recorder:
         """A forward can always be called as it is instead, if its operands are as they were."""
         return self.operands is not None
 
-    def record(self, function: Any, args: tuple[Any, ...], result: Array) -> Value:
+    def record(self, function: Any, args: tuple[Any, ...], result: Any) -> Value:
         """Add a step whose result, this time, was `result`."""
         if all(arg.data is not None for arg in args if type(arg) is Value):
             return constant(result)

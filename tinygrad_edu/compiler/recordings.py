@@ -9,10 +9,10 @@ from ..core import thread
 from ..core.operands import user_frame
 from ..optim.state import State
 from .errors import JitWarning, TraceError
-from .float_errors import RAISES, raises_float_errors
+from .state.float_errors import RAISES, raises_float_errors
+from .state.watch import Watch, follow_lazily
 from .tracing import Trace
 from .variant import Variant
-from .watch import Watch, be_picky_about
 
 MOST_VARIANTS = 16
 _PATIENCE = 8  # calls that come to nothing, before the user is told
@@ -25,7 +25,7 @@ class Recordings:
         self.variants: list[Variant] = []  # the last one used comes first
         self.unconfirmed: list[Variant] = []
         self.replays = self.recorded = self.plain_calls = 0
-        self._picky: set[type] = {State}  # which is large, and of which a step uses little
+        self._lazy: set[type] = {State}  # which is large, and of which a step uses little
         self._is_refused = False
         self._has_warned = not must_compile
         self._cause = ""  # of the last recording that came to nothing
@@ -76,7 +76,7 @@ class Recordings:
         self, similar: list[Variant], earlier: list[Variant], args: Any, kwargs: Any
     ) -> Any:
         """`similar` had arguments like these, and `earlier` also left the state as it is now."""
-        watch, trace = Watch(self._picky), Trace(self.function)
+        watch, trace = Watch(self._lazy), Trace(self.function)
         try:
             try:
                 trace.run(self.function, args, kwargs, watch)
@@ -112,7 +112,7 @@ class Recordings:
             variant.rest = 5 * 10 ** (variant.tries - 1) if variant.tries > 1 else 0
             self.unconfirmed = [v for v in self.unconfirmed if v not in similar]
         # A recording that watched more than this one can confirm it, even if that more has changed.
-        comparable = [v for v in similar if v in earlier or v.pickiness < variant.pickiness]
+        comparable = [v for v in similar if v in earlier or v.lazy_count < variant.lazy_count]
         twins = [v for v in comparable if v.behaviour == variant.behaviour]
         is_ours = not (self.must_compile or watch.reach.codes)  # and so does the same each time
         if earlier and not any(twin in self.unconfirmed for twin in twins):
@@ -143,7 +143,7 @@ class Recordings:
         kwargs: Any,
     ) -> None:
         if similar and not earlier and (changes := similar[0].changes()):
-            be_picky_about(changes, self._picky)
+            follow_lazily(changes, self._lazy)
             self._cause = (
                 f"it can reach `{changes[0]}`, which keeps changing. Keep that in a Tensor and "
                 "update it in place, or move it out of the function's reach"

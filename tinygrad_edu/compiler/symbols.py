@@ -103,7 +103,10 @@ class Symbol(DuckArray):
 
     def __round__(self, digits: int | None = None) -> Any:
         round(self.array, 0)  # only a scalar can
-        return round(self._read("round()")) if digits is None else np.round(self, digits)
+        if digits is None:
+            return round(self._read("round()"))
+        rounded: Any = np.round(self, digits)
+        return rounded.as_number() if self.is_number and type(rounded) is Symbol else rounded
 
     def __complex__(self) -> complex:
         return complex(self._read("complex()"))

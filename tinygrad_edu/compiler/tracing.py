@@ -19,13 +19,13 @@ from ..writes.updates import replace_value
 from ..writes.views import is_plain_leaf, view_in
 from .arguments import Arguments, has_dtype, node_of
 from .errors import refusal
-from .float_errors import float_settings, raises_float_errors
 from .program import Slot, Value, constant
 from .recorder import Recorder
 from .results import Held, Result, behind_border
 from .source import Namespace
+from .state.float_errors import float_settings, raises_float_errors
+from .state.watch import Watch
 from .symbols import Symbol, call, concrete, value_for
-from .watch import Watch
 
 
 class Before(NamedTuple):
@@ -81,7 +81,7 @@ class Trace(Borrower):
         symbol.shared = True
         return symbol
 
-    def _input(self, slot: Slot, array: Array) -> Symbol:
+    def _input(self, slot: Slot, array: Array) -> Any:
         self.program.inputs[slot] = Value(None, (), array.shape, array.dtype)
         return Symbol(self.recorder, self.program.inputs[slot], array)
 
@@ -93,7 +93,8 @@ class Trace(Borrower):
             super().read(tensor)
         else:
             self._inside.append(weakref.ref(tensor))
-        if view_in(tensor) is None and type((node := latest(tensor)).value) is not Symbol:
+        node: Any = None if view_in(tensor) else latest(tensor)
+        if node and type(node.value) is not Symbol:
             node.value = Symbol(self.recorder, constant(node.value), node.value)  # the same numbers
 
     def substitute(self, tensor: Variable[Any], node: Node) -> Node:

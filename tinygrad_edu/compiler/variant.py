@@ -13,13 +13,13 @@ from ..trees import leaves
 from .interface import MISS, Interface
 from .optimise import optimised
 from .program import VIEWS, Program, listing
-from .reach import TOO_LARGE
 from .replay import Replay
 from .results import Held
-from .snapshot import Snapshot
 from .source import block, function_source, tuple_source
+from .state.reach import TOO_LARGE
+from .state.snapshot import Snapshot
+from .state.watch import Watch
 from .tracing import Trace
-from .watch import Watch
 
 # (args, kwargs, mode) -> the arrays and tensors among the arguments, or None if it does not apply
 Matcher = Callable[..., tuple[Any, ...] | None]
@@ -33,7 +33,7 @@ class Variant:
         watch.reach.add_dtypes(but=trace.outside)
         if not watch.obstacle and snapshot.cost > _cost_worth_checking(self.program):
             watch.cannot_watch(snapshot.costliest(), TOO_LARGE)
-        self.obstacle, self.pickiness = watch.obstacle, watch.pickiness
+        self.obstacle, self.lazy_count = watch.obstacle, watch.lazy_count
         snapshot = Snapshot() if self.obstacle else snapshot  # let go of the copies
         self.state_holds, self.changes = snapshot.quick_test(), snapshot.changes
         self.number = self.tries = self.rest = 0  # see `Recordings`

@@ -9,6 +9,7 @@ from threading import get_ident
 from types import FrameType, ModuleType
 from typing import Any
 
+from ..symbols import concrete
 from .snapshot import ABSENT
 
 _ACCESSORS = ("__getattribute__", "__setattr__", "__delattr__")
@@ -86,7 +87,9 @@ class Tripwires:
             if get_ident() == self._thread:
                 report()
 
-        self._replace(kind, name, _Method(vars(kind)[name], note))
+        method = vars(kind)[name]
+        wrapper = _Property if hasattr(type(method), "__set__") else _Method
+        self._replace(kind, name, wrapper(method, note))
 
     def on_module(self, module: ModuleType, report: Callable[[str, FrameType], None]) -> None:
         """Report each attribute of a module that is used, and by whom."""
@@ -109,6 +112,12 @@ class Tripwires:
 
         self._undo.append(lambda: object.__setattr__(module, "__class__", kind))
         object.__setattr__(module, "__class__", Reporting)
+
+    def shadow_type(self, scope: dict[str, Any]) -> None:
+        """Have the user's `type(x) is np.ndarray` answer as it does without `jit`."""
+        if "type" not in scope:
+            self._undo.append(lambda: scope.get("type") is _Type and scope.pop("type"))
+            scope["type"] = _Type
 
     def _replace(self, owner: Any, name: str, new: Any) -> None:
         base: Any = type if isinstance(owner, type) else object
@@ -139,3 +148,26 @@ class _Method:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self.report()
         return self.method(*args, **kwargs)
+
+
+class _Property(_Method):
+    def __set__(self, instance: Any, value: Any) -> None:
+        self.report()
+        self.method.__set__(instance, value)
+
+    def __delete__(self, instance: Any) -> None:
+        self.report()
+        self.method.__delete__(instance)
+
+
+class _LikeType(type):
+    def __call__(cls, first: Any, /, *rest: Any, **options: Any) -> Any:
+        kind = type(first, *rest, **options) if rest else type(concrete(first))
+        return cls if kind is type else kind
+
+    def __instancecheck__(cls, thing: Any) -> bool:
+        return isinstance(thing, type)
+
+
+class _Type(metaclass=_LikeType):
+    """`type`, which looks through symbols."""

@@ -1,13 +1,11 @@
 """Finds all that a function can reach, down to tensors and library code, and takes a snapshot.
 
 A replay is right for as long as none of it changes. Modules are followed only into the attributes
-that the function uses, and so are the instances of the classes in `picky`: there a tripwire tells
+that the function uses, and so are the instances of the classes in `lazy`: there a tripwire tells
 us of each use before it happens, so the snapshot is still of the state that the function found.
 """
 
-import array
 import collections
-import contextlib
 import datetime
 import dis
 import functools
@@ -27,14 +25,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
-from ..core import Op
-from ..nn import Module
-from ..optim.buckets import Bucket
-from ..tensors import Tensor
+from ...nn import Module
+from ...tensors import Tensor
+from . import kinds
+from .comparing import PLAIN, size_of
 from .float_errors import QUIET
-from .libraries import OURS, is_defined_by_library, is_immutable, is_library_class, is_library_scope
-from .snapshot import ABSENT, COST_OF_AN_ITEM, PLAIN, Path, Snapshot, size_of
+from .kinds import is_immutable, is_library_class, is_library_scope
+from .snapshot import ABSENT, COST_OF_AN_ITEM, Path, Snapshot
 from .tripwires import Tripwires, is_tripwire
 
 TOO_LARGE = "too large to compare in every call"
@@ -43,12 +40,7 @@ _ALLOWANCE = 100 * COST_OF_AN_ITEM
 
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _SEQUENCES = (list, tuple, collections.deque, set, frozenset)
-_CONSTANT = (
-    np.number, np.bool_, np.dtype, types.CodeType, types.MemberDescriptorType,
-    Bucket,  # which changes only through its tensors, or is replaced
-)  # fmt: skip
-# The types that these modules write in C show all of their state to the garbage collector.
-_TRANSPARENT = {"builtins", "collections", "types", "functools", "operator", "thread", "abc"}
+_SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _OUTSIDE = {"posix", "nt", "time", "io", "_io", "select", "_socket"}  # modules written in C
 _BUILT_IN_OUTSIDE = {"print", "input", "__import__", "_getframe"}
 _SHOW_ALL_ATTRIBUTES = {"__dict__", "__dir__", "__getstate__", "__reduce__", "__reduce_ex__"}
@@ -62,7 +54,7 @@ class Opaque:
 
 
 class Reach:
-    def __init__(self, picky: set[type], tripwires: Tripwires) -> None:
+    def __init__(self, lazy: set[type], tripwires: Tripwires) -> None:
         self.snapshot = Snapshot()
         self.tensors: dict[Tensor, Path] = {}
         self.codes: dict[types.CodeType, None] = {}  # the user's code, in order
@@ -70,12 +62,12 @@ class Reach:
         self.iterators: list[Path] = []
         self.unwatchable: list[tuple[Path, str]] = []  # with what it is, in words
         self.is_cut_short = False
-        self._picky, self._tripwires = picky, tripwires
+        self._lazy, self._tripwires = lazy, tripwires
         self._allowed = MOST_COST
         self._seen: dict[Any, Any] = {}
-        self._unopened: dict[int, tuple[Any, Path]] = {}  # instances of picky classes
+        self._unopened: dict[int, tuple[Any, Path]] = {}  # instances of lazy classes
         self._waiting: collections.deque[tuple[Any, Path]] = collections.deque()
-        self._is_walking = False
+        self._is_walking, self._trusts_tripwires = False, True
 
     def add(self, thing: Any, path: Path) -> None:
         """Have the next `walk` watch `thing`, and all that can be reached from it."""
@@ -106,8 +98,8 @@ class Reach:
     def _can_afford(self, cost: int, path: Path | None = None) -> bool:
         if self.snapshot.cost + cost > self._allowed and not self.is_cut_short:
             self.is_cut_short = True
-            is_to_blame = path is not None and cost > self.snapshot.cost
-            self.unwatchable.append((path if is_to_blame else self.snapshot.costliest(), TOO_LARGE))
+            blamed = path if path and cost > self.snapshot.cost else self.snapshot.costliest()
+            self.unwatchable.append((blamed, TOO_LARGE))
         return not self.is_cut_short
 
     def _visit(self, thing: Any, path: Path) -> None:
@@ -115,6 +107,8 @@ class Reach:
         if issubclass(kind, Tensor):
             self.tensors[thing] = path
             self.add(kind, path)
+            if kinds.may_have_attributes(thing):
+                self._visit_attributes(thing, vars(thing), path)
         elif issubclass(kind, type):
             self._visit_class(thing, path)
         elif issubclass(kind, types.ModuleType):
@@ -136,7 +130,7 @@ class Reach:
         elif kind is np.errstate:  # as a decorator
             if not QUIET.issuperset(s for s in gc.get_referents(thing) if type(s) is str):
                 self.unwatchable.append((path, "set to raise floating-point errors"))
-        elif not _is_constant(thing):
+        elif not kinds.is_constant(thing):
             self._visit_instance(thing, path)
 
     # Code
@@ -163,10 +157,12 @@ class Reach:
                 self._visit_scope(scope, path)
             for name in variables:
                 self._visit_entry(scope, name, Path(path, name))
+            if "type" in variables:
+                self._tripwires.shadow_type(scope)
             for name in imports:
                 self._visit_import(name, scope, path)
             if not _PASS_TRIPWIRES.isdisjoint(inner.co_names):
-                self._picky = set()
+                self._trusts_tripwires = False
                 while self._unopened:
                     self._open(*self._unopened.popitem()[1])
 
@@ -221,81 +217,76 @@ class Reach:
         def path_of(name: str) -> Path:
             return Path(home, f".{name}", kind)
 
-        if is_defined_by_library(
-            kind
-        ):  # of which users replace a layer's `forward`, or add methods
-            for name, member in [*members.items()] if kind.__module__.startswith(OURS) else ():
-                if (name == "forward" and kind is not Module) or _is_users_function(member):
-                    self._visit_entry(members, name, path_of(name))
-        else:
+        if not is_library_class(kind):
             self.snapshot.add_field(kind, "__bases__", home)
             for name, member in self.snapshot.add_dict(members, home, path_of, False).items():
-                is_method = type(member) in (types.FunctionType, classmethod, staticmethod)
-                if (
-                    kind in self._picky
-                    and name != "__new__"
-                    and (is_method or isinstance(member, Opaque))
-                ):
-                    self._tripwires.on_method(
-                        kind, name, functools.partial(self._note_method, member, path_of(name))
-                    )
-                elif is_method or callable(member) or not _is_special(name):
-                    self.add(member, path_of(name))
-        if kind in self._picky:
+                self._visit_member(kind, name, member, path_of(name))
+        elif kind.__module__.startswith(kinds.OURS):  # users replace `forward`, or add methods
+            for name, member in [*members.items()]:
+                if (name == "forward" and kind is not Module) or kinds.is_users_function(member):
+                    self._visit_entry(members, name, path_of(name))
+        if self._is_lazy(kind):
             self._tripwires.on_attributes(kind, self._note_use)
+
+    def _visit_member(self, kind: type, name: str, member: Any, path: Path) -> None:
+        is_method = hasattr(type(member), "__get__") and type(member) not in _SLOTS  # or a property
+        if is_method and self._is_lazy(kind) and name != "__new__":
+            self._tripwires.on_method(kind, name, lambda: self._note_method(member, path))
+        elif is_method or callable(member) or not _is_special(name):
+            self.add(member, path)
 
     # Data
 
     def _visit_instance(self, thing: Any, path: Path) -> None:
         kind = type(thing)
-        if not is_immutable(kind):
-            self.add(kind, path)
-        if issubclass(kind, Module):
-            self._allowed += _ALLOWANCE
-        _attributes_of(thing)  # Python makes that dict on demand, which must not look like a change
-        base = next(k for k in kind.__mro__ if _is_written_in_c(k))
-        if base is object and kind in self._picky:
-            self._unopened[id(thing)] = thing, path
-            self.snapshot.add_field(thing, "__class__", path)
-            if _attributes_of(thing) is not None:
-                self.snapshot.add_field(thing, "__dict__", path)
-            return
-        if _is_array(thing, base):
+        base = next(k for k in kind.__mro__ if kinds.is_written_in_c(k))
+        if kinds.is_array(thing, base):
             self._visit_array(thing, path)
             if not issubclass(kind, np.ndarray):
                 return
+        self.add(kind, path)
+        self._allowed += _ALLOWANCE * issubclass(kind, Module)
+        # Python makes this dict on demand, which must not look like a change later.
+        attributes = kinds.attributes_of(thing)
+        if base is object and self._is_lazy(kind):
+            self._unopened[id(thing)] = thing, path
+            for name in ["__class__"] if attributes is None else ["__class__", "__dict__"]:
+                self.snapshot.add_field(thing, name, path)
         elif issubclass(kind, io.IOBase):
             self.unwatchable.append((path, "a file"))
-            return
         elif hasattr(kind, "__next__") and base is not object:
             self.iterators.append(path)
-            return
-        elif issubclass(kind, dict):
-            self._visit_dict(thing, path)
-        elif issubclass(kind, _SEQUENCES):
-            self._visit_sequence(thing, base, path)
-        elif issubclass(kind, weakref.ref):
-            self.add(
-                self.snapshot.add_lookup(functools.partial(weakref.ref.__call__, thing), path), path
-            )
-        elif kind is ContextVar:
-            self.add(self.snapshot.add_lookup(functools.partial(thing.get, ABSENT), path), path)
         elif issubclass(kind, threading.local):  # each thread sees attributes of its own
-            self.add(self.snapshot.add_lookup(functools.partial(vars, thing), path), path)
-            return
-        elif not _is_transparent(base):
-            self.unwatchable.append((path, f"a {kind.__name__}, whose state cannot be seen"))
-            return
-        elif base is not object and base is not types.SimpleNamespace:
-            for item in self.snapshot.add_container(thing, path):
-                self.add(item, path)
-        self._open(thing, path)
+            self._visit_lookup(lambda: vars(thing), path)
+        else:
+            self._visit_contents(thing, base, path)
+            self._open(thing, path)
+
+    def _visit_contents(self, thing: Any, base: type, path: Path) -> None:
+        """What an object holds besides its attributes. `base` is the part that is written in C."""
+        if issubclass(base, dict):
+            self._visit_dict(thing, path)
+        elif issubclass(base, _SEQUENCES):
+            self._visit_sequence(thing, base, path)
+        elif base is weakref.ref:
+            self._visit_lookup(lambda: weakref.ref.__call__(thing), path)
+        elif base is ContextVar:
+            self._visit_lookup(lambda: thing.get(ABSENT), path)
+        elif base is object or issubclass(base, types.SimpleNamespace | np.ndarray):
+            pass
+        elif kinds.is_transparent(base):
+            self.add(self.snapshot.add_container(thing, path), path)
+        else:
+            self.unwatchable.append((path, f"a {base.__name__}, whose state cannot be seen"))
+
+    def _visit_lookup(self, lookup: Callable[[], Any], path: Path) -> None:
+        self.add(self.snapshot.add_lookup(lookup, path), path)
 
     def _open(self, thing: Any, path: Path) -> None:
         """Watch all of an object's attributes."""
-        for name in _slots_of(type(thing)):
+        for name in kinds.slots_of(type(thing)):
             self._visit_slot(thing, name, path)
-        if (attributes := _attributes_of(thing)) is not None:
+        if (attributes := kinds.attributes_of(thing)) is not None:
             self.snapshot.add_instance(thing, path)
             self._visit_attributes(thing, attributes, path)
 
@@ -311,7 +302,7 @@ class Reach:
         self._add_values(held, path_of)
 
     def _visit_slot(self, thing: Any, name: str, path: Path) -> None:
-        slot, path = _slots_of(type(thing))[name], Path(path, f".{name}", type(thing))
+        slot, path = kinds.slots_of(type(thing))[name], Path(path, f".{name}", type(thing))
 
         def lookup() -> Any:
             try:
@@ -320,7 +311,7 @@ class Reach:
                 return ABSENT
 
         if self._is_new((id(thing), name)):
-            self.add(self.snapshot.add_lookup(lookup, path), path)
+            self._visit_lookup(lookup, path)
 
     def _visit_dict(self, items: dict[Any, Any], path: Path) -> None:
         def path_of(key: Any) -> Path:
@@ -354,7 +345,11 @@ class Reach:
             if isinstance(data, np.ndarray) and data.dtype == object:
                 self.add(tuple(data.flat), path)
 
-    # Picky classes
+    # Lazy classes
+
+    def _is_lazy(self, kind: type) -> bool:
+        is_foreign = not is_library_class(kind) and kinds.is_installed(kind)
+        return self._trusts_tripwires and (kind in self._lazy or is_foreign)
 
     def _note_method(self, method: Any, path: Path) -> None:
         self.add(method, path)
@@ -367,9 +362,9 @@ class Reach:
         path = self._unopened[id(instance)][1]
         if name in _SHOW_ALL_ATTRIBUTES:
             self._open(*self._unopened.pop(id(instance)))
-        elif name in _slots_of(type(instance)):
+        elif name in kinds.slots_of(type(instance)):
             self._visit_slot(instance, name, path)
-        elif (attributes := _attributes_of(instance)) is not None and name != "__class__":
+        elif (attributes := kinds.attributes_of(instance)) is not None and name != "__class__":
             self._visit_entry(attributes, name, Path(path, f".{name}", type(instance)))
         self.walk()
 
@@ -381,53 +376,6 @@ def state_of(generator: Any) -> bytes:
 
 def _is_special(name: Any) -> bool:
     return type(name) is str and name.startswith("__") and name.endswith("__")
-
-
-def _is_constant(thing: Any) -> bool:
-    kind = type(thing)
-    if issubclass(kind, Op):
-        return getattr(ops, thing.name, None) is thing
-    if callable(thing) and is_library_class(kind) and kind not in weakref.ProxyTypes:
-        may_wrap_users = kind.__module__ in _TRANSPARENT or kind is np.ufunc
-        is_compiled = is_immutable(kind) and hasattr(thing, "__name__") and not may_wrap_users
-        return is_compiled or is_defined_by_library(thing)
-    # A tripwire sees whether a logger is used.
-    return issubclass(kind, _CONSTANT) or any(k.__module__ == "logging" for k in kind.__mro__)
-
-
-def _is_users_function(member: Any) -> bool:
-    return type(member) is types.FunctionType and not is_library_scope(member.__globals__)
-
-
-def _is_written_in_c(kind: type) -> bool:
-    return is_immutable(kind) or type(vars(kind).get("__new__")) is types.BuiltinFunctionType
-
-
-def _is_array(thing: Any, base: type) -> bool:
-    if hasattr(type(thing), "__array__"):  # of a user's own class, we watch the attributes instead
-        return base is not object or is_library_class(type(thing)) or hasattr(type(thing), "equals")
-    return issubclass(base, bytearray | memoryview | array.array)
-
-
-def _is_transparent(kind: type) -> bool:
-    """Whether a class that is written in C hides no state that could change."""
-    has_value = vars(kind).get("__hash__") is not None  # as dates have
-    return kind.__module__.lstrip("_") in _TRANSPARENT or kind is np.ufunc or has_value
-
-
-def _attributes_of(thing: Any) -> Any:
-    with contextlib.suppress(AttributeError):
-        return object.__getattribute__(thing, "__dict__")
-
-
-def _slots_of(kind: type) -> dict[str, Any]:
-    return {
-        name: slot
-        for base in reversed(kind.__mro__)
-        if "__slots__" in vars(base)
-        for name, slot in vars(base).items()
-        if type(slot) is types.MemberDescriptorType
-    }
 
 
 def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:

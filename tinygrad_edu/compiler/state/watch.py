@@ -10,19 +10,19 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from .errors import Line, TraceError, refusal, user_line
+from ..errors import Line, TraceError, refusal, user_line
 from .float_errors import RAISES, raises_float_errors
-from .libraries import is_immutable, is_library_scope
+from .kinds import is_immutable, is_library_scope
 from .reach import TOO_LARGE, Reach, state_of
 from .snapshot import Path
 from .tripwires import CLOCKS, ENTROPY, INPUT_AND_OUTPUT, REFLECTION, Tripwires
 
 
 class Watch:
-    """`picky` lasts from call to call: the classes on the way to anything that was in the way."""
+    """`lazy` lasts from call to call: the classes on the way to anything that was in the way."""
 
-    def __init__(self, picky: set[type]) -> None:
-        self.picky = picky
+    def __init__(self, lazy: set[type]) -> None:
+        self.lazy = lazy
         self.obstacle: str | None = None  # why this function has to run in Python, and what helps
         self.side_effect: TraceError | None = None  # which is allowed in a first call only
         self._chance: Line | None = None
@@ -32,7 +32,7 @@ class Watch:
     def watching(self, roots: list[tuple[Any, str]]) -> Iterator[None]:
         try:
             self._walk(roots)
-            while be_picky_about(self._troubles(), self.picky):
+            while follow_lazily(self._troubles(), self.lazy):
                 self._walk(roots)
             for entry in (*CLOCKS, *ENTROPY, *INPUT_AND_OUTPUT, *REFLECTION):
                 self._tripwires.on_call(entry, functools.partial(self._note_call, entry))
@@ -48,7 +48,7 @@ class Watch:
         self.stop()
         self._tripwires = Tripwires()
         self._tripwires.pause_garbage_collector()
-        self.pickiness, self.reach = len(self.picky), Reach(self.picky, self._tripwires)
+        self.lazy_count, self.reach = len(self.lazy), Reach(self.lazy, self._tripwires)
         for thing, name in roots:
             self.reach.add(thing, Path(None, name))
         self.reach.walk()
@@ -87,7 +87,7 @@ class Watch:
         reach = self.reach
         changes = [] if reach.is_cut_short else reach.snapshot.changes()
         drawn = [path for path, thing, state in reach.generators if state_of(thing) != state]
-        used_up = [p for p in reach.iterators if p.step.isidentifier() or p.through in self.picky]
+        used_up = [p for p in reach.iterators if p.step.isidentifier() or p.through in self.lazy]
         if self._chance or drawn:
             self.side_effect = refusal(
                 "the function draws random numbers or reads the clock, which a replay would freeze",
@@ -110,14 +110,14 @@ class Watch:
             self.cannot_watch(reach.iterators[0], "an iterator, whose position cannot be seen")
         elif drew_from_shared and reach.codes:
             self.obstacle = "NumPy's or Python's shared random numbers were drawn while it ran"
-        be_picky_about([*changes, *drawn, *self._troubles()], self.picky)
+        follow_lazily([*changes, *drawn, *self._troubles()], self.lazy)
         if changes:
             reach.snapshot.retake()
 
     def cannot_watch(self, path: Path, what: str) -> None:
         fix = "Keep data in a Tensor, or pass" if what == TOO_LARGE else "Pass"
         self.obstacle = f"it can reach `{path}`, which is {what}. {fix} in only what it needs"
-        be_picky_about([path], self.picky)
+        follow_lazily([path], self.lazy)
 
     def _line_naming(self, path: Path) -> Line:
         """The line that most likely did it: one that has the last name, best of all to store it."""
@@ -133,11 +133,11 @@ class Watch:
         return user_line()
 
 
-def be_picky_about(paths: Iterable[Path], picky: set[type]) -> bool:
+def follow_lazily(paths: Iterable[Path], lazy: set[type]) -> bool:
     """From now on, follow the steps to these only if they are taken. Says whether that is new."""
     classes = {step.through for path in paths for step in path}
-    new = {kind for kind in classes if kind and not is_immutable(kind)} - picky
-    picky |= new
+    new = {kind for kind in classes if kind and not is_immutable(kind)} - lazy
+    lazy |= new
     return bool(new)
 
 
