@@ -8,7 +8,7 @@ from typing import Any
 from ..core import Array, Node
 from ..guards.sharing import ALONE
 from ..trees import leaves, rebuilt
-from ..writes.updates import gradient_of, replace_value
+from ..writes.updates import gradient_of
 from .outer_products import OuterProduct
 from .program import Slot
 from .results import Held, Result, result_tensor
@@ -25,15 +25,20 @@ def read(slot: Slot) -> str:
 
 def held(slot: Slot) -> str:
     """An expression for what the slot holds: of a gradient, that may be None or a tensor."""
-    node = f"({slot.holder}._source if type({slot.holder}._source) is Node else {slot.holder}.node)"
+    node = _node(slot.holder)
     return {"": slot.holder, "_value": f"{node}.value", "_grad": f"{node}.notes.grad"}[slot.field]
+
+
+def _node(holder: str) -> str:
+    return f"({holder}._source if type({holder}._source) is Node else {holder}.node)"
 
 
 def store(slot: Slot, array: str) -> str:
     """A statement that puts an array into the slot."""
     if slot.field == "_grad":
         return f"{held(slot)} = {array}"
-    return f"replace_value({slot.holder}, {array})"
+    new = f"Node({array}, (old := {_node(slot.holder)}).notes, old.requires_grad)"
+    return f"{slot.holder}._source, {slot.holder}._memory = {new}, None"  # as `replace_value` does
 
 
 def unshared(slot: Slot) -> str:
@@ -56,7 +61,7 @@ class Interface:
         self.names: Namespace = trace.names
         self.names.objects.update(MISS=MISS, gradient_of=gradient_of, OuterProduct=OuterProduct)
         self.names.objects.update(tensor=result_tensor, rebuilt=rebuilt, Node=Node)
-        self.names.objects.update(replace_value=replace_value, references=sys.getrefcount)
+        self.names.objects.update(references=sys.getrefcount)
         self.arguments, self.flags = list(trace.arguments.places), trace.flags
         self.form = trace.form
 
