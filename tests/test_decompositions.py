@@ -235,3 +235,13 @@ def test_the_gaussian_process_example_agrees_with_scikit_learn(capsys):
     mean, std = model.predict(example["new_x"][:, None], return_std=True)
     assert_same(example["means"], mean, 0, 1e-3)
     assert_same(np.hypot(example["stds"], example["noise"]), std, 1e-3)
+
+
+def test_gradcheck_and_diagnose_at_ties():
+    assert tg.gradcheck(matrix_function(np.log), np.eye(3))
+    assert tg.gradcheck(lambda a: np.log(tg.eigvalsh(a)).sum(), np.eye(2), order=2)
+    assert tg.gradcheck(singular_function(np.tanh, full_matrices=True), np.eye(4, 2))
+    with pytest.raises(tg.GradientError):
+        tg.gradcheck(lambda a: tg.eigh(a).eigenvectors, np.eye(2))
+    vectors = tg.eigh(tg.eye(2, requires_grad=True)).eigenvectors
+    assert "repeated eigenvalue" in str(tg.diagnose(vectors.sum()))

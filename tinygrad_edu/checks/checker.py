@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Node, value_of
+from ..core.backprop import has_nan, run_rules
 from ..tensors import Tensor, backpropagate
 from ..trees import leaves
 from .calls import Call, Partial
@@ -174,7 +175,14 @@ def _affected(call: Call, variables: list[Tensor] | None = None) -> list[Node]:
         if not reached.isdisjoint(sources_of(node)):
             reached.add(node)
             nodes.append(node)
-    return nodes
+    return [node for node in nodes if not _has_no_derivative_alone(node)]
+
+
+def _has_no_derivative_alone(node: Any) -> bool:
+    """As for tied eigenvectors. Only the function as a whole can be checked then."""
+    if not node.op.traits.ambiguous:
+        return False
+    return has_nan(run_rules(node, _weights(node.value.shape), [0])[0])
 
 
 def _alone(node: Any) -> tuple[Callable[[], Any], list[Tensor]]:

@@ -63,7 +63,9 @@ def birth_in_rule(use: Use, where: str, position: int, gradient: Array, bad: Arr
         f"{position}{at_element(index)}, where that input is {cause:g}{counted(bad)}"
     )
     fix = _OVERFLOW if abs(cause) > 1e9 else f"keep the input away from {cause:g}"
-    if all(not np.ndim(x) for p, x in enumerate(use.values) if p != position):
+    if use.op.traits.ambiguous:
+        fix = "the vectors of a repeated eigenvalue or singular value are arbitrary: break the tie"
+    elif all(not np.ndim(x) for p, x in enumerate(use.values) if p != position):
         fix = _domain(use, position, cause) or fix
     return Birth(message, cause, fix)
 

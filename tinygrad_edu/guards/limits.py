@@ -23,7 +23,7 @@ def rules_with_limits(
     positions: Sequence[int],
 ) -> Any:
     """`rules`, for the backward pass that began at `output` with the gradient `seed`."""
-    if not (node.op and node.op.traits.takes_limits):
+    if not (node.op and node.op.traits.ambiguous):
         return rules(node, grad, positions)
     keeps_graph = rules is not run_rules or is_tracked(seed)
     token = gaps.downstream.set(_Downstream(kind, output, seed, node, keeps_graph))

@@ -35,7 +35,7 @@ def keeping_zeros(
     parts = {position: first[position] for position in positions}
     if not any(type(part) is not Scattered and has_nan(dense(part)) for part in parts.values()):
         return parts
-    if node.op and node.op.traits.takes_limits:  # there, even a zero gradient may have a limit
+    if node.op and node.op.traits.ambiguous:  # there, even a zero gradient may have a limit
         return parts
 
     # As a tensor, the gradient turns every operator that it meets into an op, which we can observe.

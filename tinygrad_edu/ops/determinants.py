@@ -43,9 +43,20 @@ def _cofactors_rule(grad: Array, output: Array, a: Array) -> Array:
     return (_orientation(u, vh) + 0 * output) * (u @ inner @ vh)
 
 
-_cofactors = register_op("cofactors", _cofactors_forward, _cofactors_rule)
+_cofactors = register_op(
+    "cofactors",
+    _cofactors_forward,
+    _cofactors_rule,
+    wording=["the change in the cofactors as {0} moves along {grad}"],
+)
 det = register_op(
-    "det", np.linalg.det, lambda grad, output, a: grad[..., None, None] * _cofactors(a), floats=True
+    "det",
+    np.linalg.det,
+    lambda grad, output, a: grad[..., None, None] * _cofactors(a),
+    floats=True,
+    wording=[
+        "{grad} * the cofactors of {0}, which are {output} * inv({0}).mT if it has an inverse"
+    ],
 )
 
 
@@ -56,7 +67,11 @@ def _slogdet_rule(grad: Array, output: Array, a: Array) -> Array:
 
 
 _slogdet = register_op(
-    "slogdet", lambda a: np.stack(tuple(np.linalg.slogdet(a))), _slogdet_rule, floats=True
+    "slogdet",
+    lambda a: np.stack(tuple(np.linalg.slogdet(a))),
+    _slogdet_rule,
+    floats=True,
+    wording=["{grad}[1] * inv({0}).mT"],
 )
 
 

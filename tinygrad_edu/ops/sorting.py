@@ -25,8 +25,9 @@ def _back_to_its_place(grad: Array, output: Array, x: Array, axis: int, **_: Any
     return Scattered([by_size], [index_along(x, np.argsort(x, axis, kind="stable"), axis)], like=x)
 
 
-_sort = register_op("sort", np.sort, _back_to_its_place)
-_partition = register_op("partition", np.partition, _back_to_its_place)
+_WORDING = ["{grad}, with each element moved back to its place in {0}"]
+_sort = register_op("sort", np.sort, _back_to_its_place, wording=_WORDING)
+_partition = register_op("partition", np.partition, _back_to_its_place, wording=_WORDING)
 
 
 @unary

@@ -28,8 +28,8 @@ def _scipy(name: str) -> Callable[..., Any]:
     return forward
 
 
-def _special(name: str, *rules: Callable[..., Any]) -> Op:
-    return register_op(name, _scipy(name), *rules, floats=True)
+def _special(name: str, *rules: Callable[..., Any], **traits: Any) -> Op:
+    return register_op(name, _scipy(name), *rules, floats=True, **traits)
 
 
 erf = _special("erf", lambda grad, output, x: grad * (2 / _ROOT_PI) * np.exp(-x * x))
@@ -49,7 +49,11 @@ _inverse_mills_ratio = register_op(
     lambda x: math.sqrt(2 / math.pi) / _scipy("erfcx")(x * -math.sqrt(0.5)),
     lambda grad, output, x: -grad * output * (x + output),
 )
-log_ndtr = _special("log_ndtr", lambda grad, output, x: grad * _inverse_mills_ratio(x))
+log_ndtr = _special(
+    "log_ndtr",
+    lambda grad, output, x: grad * _inverse_mills_ratio(x),
+    wording=["{grad} * the normal density at {0} / ndtr({0})"],
+)
 
 logit = _special("logit", lambda grad, output, p: grad / (p * (1 - p)))
 xlogy = _special(

@@ -54,7 +54,16 @@ def _eigh_rule(grad: Array, output: Array, a: Array, UPLO: str) -> Array:
     return onto_triangle(vectors @ inner @ vectors.mT, lower=UPLO == "L")
 
 
-_eigh = register_op("eigh", _eigh_forward, _eigh_rule, floats=True, takes_limits=True)
+_eigh = register_op(
+    "eigh",
+    _eigh_forward,
+    _eigh_rule,
+    floats=True,
+    ambiguous=True,
+    wording=[
+        "V @ (diag(the values' gradient) + the vectors' turning / their gaps) @ V.T, from {grad}"
+    ],
+)
 _eigvalsh = Op("eigvalsh", lambda a, UPLO: np.linalg.eigvalsh(_finite(a), UPLO), floats=True)
 
 
@@ -114,7 +123,16 @@ def _svd_rule(grad: Array, output: Array, a: Array) -> Array:
     return square_part + (tilt @ v.mT if height > width else u @ tilt.mT)
 
 
-_svd = register_op("svd", _svd_forward, _svd_rule, floats=True, takes_limits=True)
+_svd = register_op(
+    "svd",
+    _svd_forward,
+    _svd_rule,
+    floats=True,
+    ambiguous=True,
+    wording=[
+        "U @ (diag(the values' gradient) + the vectors' turning / their gaps) @ Vh, from {grad}"
+    ],
+)
 _svdvals = Op("svdvals", lambda a: np.linalg.svdvals(_finite(a)), floats=True)
 
 
@@ -142,7 +160,12 @@ def _complement_rule(grad: Array, output: Array, u: Array, basis: Array) -> Arra
 
 # The columns that make `u` square: NumPy's `basis`, kept at right angles to `u`.
 _complement = register_op(
-    "complement", lambda u, basis: basis - u @ (u.mT @ basis), _complement_rule, None
+    "complement",
+    lambda u, basis: basis - u @ (u.mT @ basis),
+    _complement_rule,
+    None,
+    ambiguous=True,
+    wording=["-{output} @ {grad}.mT @ {0}"],
 )
 
 

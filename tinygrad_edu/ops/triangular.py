@@ -54,6 +54,7 @@ _solve_triangular: Op = register_op(
     ),
     lambda grad, output, a, b, lower: _solve_triangular(a.mT, grad, lower=not lower),
     floats=True,
+    wording=["the triangle of -solve({0}.mT, {grad}) @ {output}.mT", "solve({0}.mT, {grad})"],
 )
 
 
@@ -93,7 +94,13 @@ def _cholesky_rule(grad: Array, output: Array, a: Array) -> Array:
     return onto_triangle(solve(solve((output.mT @ grad) * lower_half).mT), lower=True)
 
 
-_cholesky = register_op("cholesky", _cholesky_forward, _cholesky_rule, floats=True)
+_cholesky = register_op(
+    "cholesky",
+    _cholesky_forward,
+    _cholesky_rule,
+    floats=True,
+    wording=["inv({output}).mT @ the lower half of ({output}.mT @ {grad}) @ inv({output}), folded"],
+)
 
 
 @unary

@@ -26,6 +26,7 @@ hypot = register_op(
     np.hypot,
     lambda grad, output, x, y: towards(grad, x, output),
     lambda grad, output, x, y: towards(grad, y, output),
+    wording=["{grad} * {0} / {output}", "{grad} * {1} / {output}"],
 )
 
 
@@ -40,6 +41,7 @@ arctan2 = register_op(
     np.arctan2,
     lambda grad, output, y, x: grad * _over_squared_length(x, x, y),
     lambda grad, output, y, x: -grad * _over_squared_length(y, x, y),
+    wording=["{grad} * {1} / ({0}**2 + {1}**2)", "-{grad} * {0} / ({0}**2 + {1}**2)"],
 )
 
 
