@@ -212,11 +212,6 @@ def _joined(parts):
     return tg.concatenate([tg.square(tg.ravel(part)) for part in parts]) / 4
 
 
-def _null_projector(a):
-    null = tg.svd(a).Vh[..., a.shape[-2] :, :]
-    return null.mT @ null
-
-
 def _det_gradient(x):
     """Only a gradient's graph holds `cofactors`."""
     return tg.grad(lambda ones: tg.det(ones * x).sum())(np.ones(x.shape, x.dtype))
@@ -371,7 +366,7 @@ OP_TABLE = {
         for shape in [(3, 3), (4, 2), (2, 2, 3)]
     ],
     "complement": [
-        case(_null_projector, full_rank(2, 4)),
+        case(lambda a: _joined(tg.svd(a)), full_rank(2, 3)),
         case(lambda a: _joined(tg.svd(a)), full_rank(2, 3, 2)),
     ],
     "pinv": [case(tg.pinv, full_rank(*shape)) for shape in [(3, 2), (2, 2, 3), (2, 2)]],

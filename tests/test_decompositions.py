@@ -169,8 +169,9 @@ def test_vanishing_singular_values_from_a_second_call_give_nan():
     assert np.isnan(gradients(product, with_singular_values(3, 2, 1))[0]).any()
 
 
-def test_one_of_several_null_vectors_has_no_derivative():
+def test_the_null_space_has_a_derivative_but_one_of_its_vectors_has_none():
     a = np.random.default_rng(0).normal(size=(5, 2))
+    check(lambda a: (null := tg.svd(a).U[:, 2:]) @ null.T, a, order=2)
     assert np.isnan(gradients(lambda a: tg.svd(a).U[:, -1], a)[0]).all()
 
 

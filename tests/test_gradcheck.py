@@ -49,7 +49,7 @@ def test_a_slip_planted_in_each_built_in_rule_is_named(name, position, monkeypat
 
     def wrong(grad, *args, **options):
         part = right(grad, *args, **options)
-        if op.variadic:
+        if op.traits.variadic:
             return [1.001 * piece for piece in part]
         return 0.001 * grad if name in ("sign", "floor_divide") else 1.001 * dense(part)
 
@@ -190,7 +190,7 @@ def test_higher_orders():
     assert tg.gradcheck(lambda x: x.sum(), normal(3), order=3).order == 3
     for rule in (
         lambda g, y, x: g * np.cos(np.asarray(x)),
-        lambda g, y, x: g * np.sinc(x * 0) * np.cos(x),
+        lambda g, y, x: g * np.i0(x * 0) * np.cos(x),
     ):
         frozen = sine(rule)
         assert tg.gradcheck(frozen, normal(3)).order == 1
