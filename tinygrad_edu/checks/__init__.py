@@ -3,8 +3,8 @@
 from .anomalies import AnomalyError, detect_anomaly
 from .diagnosis import diagnose
 from .findings import Finding
-from .grading import check_backward
 from .gradients import gradcheck
+from .grading import check_backward
 from .reports import GradientError
 
 __all__ = [

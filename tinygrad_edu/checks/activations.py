@@ -49,6 +49,11 @@ class Activation:
             0.1
         )
 
+    def has_squashed(self, node: Node) -> bool:
+        """Whether its steps up to `node` keep all values in a range no wider than a tanh's."""
+        curve = node in self.steps and _curve(self.source, self.steps[: self.steps.index(node) + 1])
+        return bool(curve and np.ptp(curve.values) < 2.1)
+
     @functools.cached_property
     def slopes(self) -> Array:
         """At each element, as a share of the function's steepest."""
@@ -185,4 +190,5 @@ def _curve(source: Node, steps: list[Node]) -> Curve | None:
         return None
     rise = abs(curve.values[-1] - curve.values[0])
     is_straight = curve.slopes.min() > 0.99 * curve.steepest
-    return None if is_straight or rise < np.ptp(curve.values) / 2 else curve  # and no bump
+    jumps = np.abs(np.diff(curve.values)).max() > 0.45 * rise
+    return None if is_straight or jumps or rise < np.ptp(curve.values) / 2 else curve  # and no bump

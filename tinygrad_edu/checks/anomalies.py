@@ -16,7 +16,7 @@ from ..core.backprop import sweep
 from ..core.mode import Sent
 from ..core.operands import user_frame
 from .behaviour import Use
-from .domains import acts_elementwise, birth_of
+from .domains import birth_of
 from .nonfinite import backward_birth
 
 
@@ -58,7 +58,7 @@ class _Guard(Observer):
         with using(observer=None):
             use, result = Use(op, values, options), np.asarray(output)
             was_given: Any = any(np.isinf(value).any() for value in values)
-            if was_given and acts_elementwise(use):  # then a mask excuses its own place only
+            if was_given and use.is_elementwise():  # then a mask excuses its own place only
                 was_given = functools.reduce(np.logical_or, map(np.isinf, values))
             bad = np.where(was_given, np.isnan(result), ~np.isfinite(result))
             if bad.any() and not _in_backward():

@@ -40,14 +40,20 @@ class Use(NamedTuple):
         picked = [np.broadcast_to(x, shape).flat[flat] if np.ndim(x) else x for x in self.values]
         return self._replace(values=picked)
 
-    def is_elementwise(self, output: Array) -> bool:
+    def is_elementwise(self) -> bool:
         """Such an op gives the same for a few elements alone as for the whole array."""
-        shape = output.shape
-        if not output.size or not all(broadcasts(np.shape(x), shape) for x in self.values):
+        random = np.random.default_rng(0)  # ordinary numbers, since one NaN looks like any other
+        values = [
+            random.uniform(0.3, 0.9, np.shape(x))[()] if np.result_type(x).kind == "f" else x
+            for x in self.values
+        ]
+        tame = self._replace(values=values)
+        output = tame.result({})
+        if not output.size or not all(broadcasts(np.shape(x), output.shape) for x in values):
             return False
-        for few in ([output.size - 1], np.arange(output.size)[:-4:-1] if shape else [0]):
-            alone = self.at_element(shape, few).result({})
-            expected = output.flat[few] if shape else output
+        for few in ([0], np.arange(output.size)[-3:]):
+            alone = tame.at_element(output.shape, few).result({})
+            expected = output.flat[few] if output.shape else output
             if alone.shape != expected.shape or not np.allclose(alone, expected, equal_nan=True):
                 return False
         return not self.op.traits.rearranges
@@ -78,12 +84,12 @@ class Behaviour:
         self.answers: dict[Any, Any] = {}
         self._random = np.random.default_rng(0)
 
+    @_once_for_each_kind
     def is_elementwise(self, node: Node) -> bool:
-        return Use.at(node).is_elementwise(node.value)
+        return Use.at(node).is_elementwise()
 
     def is_affine(self, node: Node, *positions: int) -> bool:
-        """Whether the op only scales, shifts, moves and adds up these inputs, or else all of its
-        inputs that need a gradient."""
+        """Whether it only scales, shifts, moves and adds these inputs, or else its variables."""
         traits, varied = Use.at(node).op.traits, positions or (*node.tracked,)
         if traits.rearranges or traits.bilinear:
             return not (0 in varied and 1 in varied)

@@ -19,7 +19,7 @@ from .slopes import EPSILON
 class Call:
     """A function without arguments, run with given values in the tensors that it reads.
 
-    `by_hand` takes a gradient for each output and returns one for each tensor, in place of backward.
+    `by_hand` replaces backward: it takes a gradient for each output, and gives one for each tensor.
     """
 
     def __init__(

@@ -142,7 +142,7 @@ class Checker:
 
 
 def _unseen(name: str, reason: str) -> GradientError:
-    """A hand-written gradient has no rules that were checked one by one, so nothing vouches for it."""
+    """No rule of a hand-written gradient was checked on its own, so nothing vouches for it."""
     message = f"the gradient for {name} cannot be checked: {reason}"
     return GradientError(message, input=name, hint="check it at another point")
 

@@ -13,15 +13,12 @@ from .reading import located
 
 def linear_layers(network: Network, activations: list[Activation]) -> Iterator[Finding]:
     bends = {step for activation in activations for step in activation.steps}
-    recurrent = {node for uses in network.recurrences.values() for node in uses}
     pairs: dict[object, tuple[Layer, Layer]] = {}
     for second in network.layers.values():
         first = _layer_straight_before(network, second, bends)
         if not (first and first.parameter and second.parameter) or _is_factorised(first, second):
             continue
-        if recurrent.isdisjoint([first.node, second.node]) and not _is_inner(
-            network, second, recurrent
-        ):
+        if first.node not in network.recurrent and not _is_inner(network, second):
             pairs.setdefault((first.parameter.notes, second.parameter.notes), (first, second))
     if pairs:
         first, second = next(iter(pairs.values()))
@@ -84,17 +81,19 @@ def _is_factorised(first: Layer, second: Layer) -> bool:
     return bool(width > 1 and is_one_hot)  # an embedding
 
 
-def _is_inner(network: Network, layer: Layer, recurrent: set[Node]) -> bool:
+def _is_inner(network: Network, layer: Layer) -> bool:
     """Whether it is the way into attention or a recurrence, which bring their own first layers."""
 
     def is_straight(node: Node) -> bool:
         return node not in network.layers and network.is_affine(node)
 
-    for node in network.after(layer.node, is_straight):
+    for node in (layer.node, *network.after(layer.node, is_straight)):
         sources = network.computed_sources(node)
+        before = [network.layer_before[x].node for x in sources if x in network.layer_before]
+        if node in network.recurrent:
+            return True
         if len(sources) > 1 and node not in network.layers:
-            before = (network.layer_before.get(source) for source in sources)
             attends = network.is_product(node) and not network.is_elementwise(node)
-            if attends or any(other and other.node in recurrent for other in before):
+            if attends or not network.recurrent.isdisjoint(before):
                 return True
     return False

@@ -8,7 +8,7 @@ import numpy as np
 from ..core import Node
 from .findings import Finding, Kind
 from .network import Network
-from .reading import located, norm, sources_of
+from .reading import located, norm, sent_back, sources_of
 
 # The first layer's gradient over the last one's. Ten ReLU layers, freshly initialised, give 3e-4.
 _VANISHING, _EXPLODING = 3e-5, 1e3
@@ -28,7 +28,7 @@ _FIXES_IN_A_LOOP = {
 def uneven_gradients(network: Network, activations: set[Node]) -> Iterator[Finding]:
     # Without layers, activations can make a deep chain, and so can products, as in h = 3 * h.
     for counts, fewest in (
-        (network.layers.__contains__, _FEWEST_LAYERS),
+        (lambda node: node in network.layers or node in network.recurrent, _FEWEST_LAYERS),
         (network.has_weights, _FEWEST_LAYERS),
         (activations.__contains__, _FEWEST_LAYERS),
         (network.is_product, _FEWEST_PRODUCTS),
@@ -51,14 +51,22 @@ def _sizes_by_depth(
     depths = {network.output: 0}
     largest: dict[int, tuple[Node, float]] = {}
     for node in reversed(network.nodes):
-        depth = depths[node]
+        if (depth := depths.get(node)) is None:
+            continue
         if counts(node):
             depth += 1
             candidate = node, norm(network.gradient(node))
             largest[depth] = max(largest.get(depth, candidate), candidate, key=lambda pair: pair[1])
-        for source in sources_of(node):
+        for source in _reached(network, node):
             depths[source] = route(depths.get(source, depth), depth)
     return [largest[depth] for depth in sorted(largest)]
+
+
+def _reached(network: Network, node: Node) -> list[Node]:
+    """A stack of all time steps is no route to those that the loss then leaves out."""
+    if not (node.op and node.op.traits.variadic):
+        return sources_of(node)
+    return [node.inputs[p] for p, x in sent_back(node, network.gradient(node)).items() if x.any()]
 
 
 def _judged(network: Network, kind: Kind, layers: list[tuple[Node, float]]) -> Finding | None:
@@ -78,7 +86,7 @@ def _judged(network: Network, kind: Kind, layers: list[tuple[Node, float]]) -> F
         )
     if not is_sick:
         return None
-    looped = {node for uses in network.recurrences.values() for node in uses}
+    looped = network.recurrent
     is_loop = 2 * len(looped.intersection(sizes)) >= len(sizes)
     sizes = {node: size for node, size in sizes.items() if node in looped or not is_loop}
     last, *_, first = sizes

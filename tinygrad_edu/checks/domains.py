@@ -19,21 +19,10 @@ class Birth(NamedTuple):
     fix: str
 
 
-def acts_elementwise(use: Use) -> bool:
-    """Tried on ordinary numbers, because one NaN looks like any other."""
-    random = np.random.default_rng(0)
-    values = [
-        random.uniform(0.3, 0.9, np.shape(x))[()] if np.result_type(x).kind == "f" else x
-        for x in use.values
-    ]
-    tame = use._replace(values=values)
-    return tame.is_elementwise(tame.result({}))
-
-
 def birth_of(use: Use, where: str, output: Array, bad: Array) -> Birth:
     """On the first `bad` element of the output."""
     flat, index = np.argmax(bad), index_of(np.argmax(bad), bad.shape)
-    if is_elementwise := acts_elementwise(use):
+    if is_elementwise := use.is_elementwise():
         use = use.at_element(bad.shape, [flat])
     # Where an op mixes elements, the most extreme one stands for each input.
     causes = [float(np.ravel(x)[np.argmax(np.abs(x))]) for x in use.values if np.size(x)]

@@ -99,11 +99,11 @@ class _Layer:
         inputs = copy.deepcopy(self._inputs)
         for position, variable in self._variables.items():
             inputs[position] = map_leaves(lambda x: np.array(value_of(x))[()], variable)
-        state = np.random.get_state()  # noqa: NPY002  (dropout must draw the same mask each time)
+        state = np.random.get_state()  # dropout must draw the same mask each time
         try:
             result = self._forward(*inputs)
         finally:
-            np.random.set_state(state)  # noqa: NPY002
+            np.random.set_state(state)
         if not isinstance(result, tuple) or len(result) < 2 or result[0] is None:
             found = "None for out" if isinstance(result, tuple) else type(result).__name__
             raise GradientError(
@@ -128,7 +128,7 @@ class _Layer:
         needed = [p for p, x in enumerate(inputs) if np.ndarray is type(x) and x.dtype.kind == "f"]
         if len(gradients) == len(inputs) and leaves(gradients):
             return [p if p in needed or g is not None else None for p, g in enumerate(gradients)]
-        # Labels and settings have no gradient, but whole numbers and scalars may be meant as floats.
+        # Labels and settings get no gradient, unless there are gradients to spare for them.
         others = [p for p, x in enumerate(inputs) if p not in needed and _is_numeric(x)]
         spare = len(gradients) - len(needed)
         if not 0 <= spare <= len(others):

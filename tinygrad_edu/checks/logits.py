@@ -15,7 +15,7 @@ import numpy as np
 from .. import ops
 from ..core import Array, Node
 from .behaviour import replayed_gradient
-from .network import Network, rearranges
+from .network import Network
 
 _MOST_CANDIDATES = 100  # a loop may have a loss in each turn, and the last few stand for all
 
@@ -48,14 +48,15 @@ def mean_loss(found: list[Logits]) -> float:
 
 
 def find_logits(network: Network) -> Iterator[Logits]:
-    """The last come first."""
+    """Where several nodes hold the same scores, as before and after a reshape, the oldest."""
     trained = {node for node, layer in network.layers.items() if layer.parameter}
     hidden = network.behind(trained.__contains__)
-    head = [node for node in network.nodes[-2::-1] if node not in hidden and node.value.size]
+    head = [node for node in network.nodes[:-1] if node not in hidden and node.value.size]
     head = [node for node in head if node in network.layer_before or not trained]
-    for node in head[:_MOST_CANDIDATES]:
-        if all(map(rearranges, network.users[node])) and network.users[node] != [network.output]:
-            continue  # the same scores have had their turn in another shape
+    explained: set[Node] = set()
+    for node in head[-_MOST_CANDIDATES:]:
+        if node in explained:
+            continue
         gradient, steps = network.gradient(node), network.after(node)
         limit = 1e-3 * np.abs(gradient).max() + 1e-7
         axes = [axis for axis in reversed(range(gradient.ndim)) if gradient.shape[axis] > 1]
@@ -63,6 +64,7 @@ def find_logits(network: Network) -> Iterator[Logits]:
         axes = [axis for axis in axes if (np.abs(gradient.sum(axis)) <= limit).all()]
         fits = (_fitted(node, axis, steps, network.seed) for axis in (*axes, None))
         if logits := next(filter(None, fits), None):
+            explained.update(steps)
             yield logits
 
 

@@ -73,7 +73,7 @@ def unscaled(network: Network, is_linear: bool) -> Iterator[Finding]:
                 f"the inputs of {located(node)} run from {data.min():.4g} to {data.max():.4g}, "
                 "but starting weights and learning rates are made for inputs of about 1"
             )
-            fix = "standardise each feature, as in (x - x.mean(0)) / x.std(0), or divide pixels by 255"
+            fix = "standardise them, as in (x - x.mean(0)) / x.std(0), or divide pixels by 255"
             yield Finding("unscaled", node, size, message, fix)
             return
 
@@ -100,7 +100,7 @@ def symmetric(network: Network) -> Iterator[Finding]:
     """Hidden layers whose units are copies of each other."""
     equal = {node for node, layer in network.layers.items() if _has_equal_units(layer)}
     origins: dict[Node, Node] = {}  # for a node whose units are still copies, where that began
-    hidden = {}
+    hidden: dict[object, Layer] = {}
     for node in network.nodes if equal else ():
         layer, sources = network.layers.get(node), network.computed_sources(node)
         if layer and layer.source in origins:
@@ -108,9 +108,10 @@ def symmetric(network: Network) -> Iterator[Finding]:
             hidden.setdefault(origin.parameter and origin.parameter.notes, origin)
         if node in equal:
             origins[node] = node
-        elif not layer and sources and all(x in origins for x in sources):
-            if not _adds_data(network, node):  # a residual branch may well start at zero
-                origins[node] = origins[sources[0]]
+        elif layer or not sources or not all(x in origins for x in sources):
+            continue
+        elif not _adds_data(network, node):  # a residual branch may well start at zero
+            origins[node] = origins[sources[0]]
     if hidden:
         first, *others = hidden.values()
         value = first.weights.flat[0]
@@ -149,13 +150,11 @@ def double_softmax(
     network: Network, found: list[Logits], activations: list[Activation]
 ) -> Iterator[Finding]:
     """A loss that takes logits is given probabilities."""
-    squashed = {a.end: a for a in activations if a.saturates and np.ptp(a.curve.values) < 2.1}
     for logits in found:
         node = logits.node
         while rearranges(node) and node.inputs[0].op:
             node = node.inputs[0]
-        if node in squashed or _adds_up_to_one(network, node):
-            node = squashed[node].node if node in squashed else node
+        if any(x.has_squashed(node) for x in activations) or _adds_up_to_one(network, node):
             function = "sigmoid" if logits.axis is None else "softmax"
             message = (
                 f"the cross-entropy takes raw scores and applies a {function} itself, but "
@@ -171,7 +170,7 @@ def _adds_up_to_one(network: Network, node: Node) -> bool:
     if value.min() < 0 or node in network.layers or network.is_affine(node):
         return False
     axes = [axis for axis, size in enumerate(value.shape) if size > 1]
-    return any(np.allclose(value.sum(axis), 1, atol=1e-4) for axis in (*axes, tuple(axes)))
+    return any(np.allclose(value.sum(axis), 1, atol=1e-4) for axis in axes)
 
 
 def overconfident(found: list[Logits]) -> Iterator[Finding]:
@@ -182,7 +181,7 @@ def overconfident(found: list[Logits]) -> Iterator[Finding]:
         samples = sum(logits.losses.size for logits in alike)
         # A healthy model is sure and wrong now and then, so a few samples prove less.
         if loss > (guessing + min(max(guessing, 1.5), 3)) * (1 + 3 / samples):
-            node = alike[-1].node
+            node = alike[0].node
             message = (
                 f"the cross-entropy is {loss:.3g}, where guessing among {classes:,} classes gives "
                 f"log({classes}) = {guessing:.3g}: the scores from {located(node)} reach "

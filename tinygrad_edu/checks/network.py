@@ -2,10 +2,10 @@
 
 import functools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,8 +43,15 @@ class Layer:
         return self.node.inputs[other] if other in self.node.tracked else None
 
 
+class Turn(NamedTuple):
+    """One use of a recurrence's weights."""
+
+    node: Node
+    state: Node | None  # its input that comes from the turn before
+
+
 class Network(Behaviour):
-    """Everything behind `output`. Any spelling of a layer counts: a module, `x @ w`, or your own op."""
+    """Everything behind `output`. A layer may be a module, `x @ w`, or an op of your own."""
 
     def __init__(self, output: Tensor, caller: str) -> None:
         if not isinstance(output, Tensor):
@@ -108,11 +115,16 @@ class Network(Behaviour):
         parameter = self.parameters[node.inputs[position]] if trained else None
         return Layer(node, position, parameter, axes[-1] if axes else -1, units)
 
+    def weights_of(self, node: Node) -> list[Node]:
+        """A layer's weights, or the parameters that another op lets act on its input."""
+        if node in self.layers:
+            return [*filter(None, [self.layers[node].parameter])]
+        sources = dict.fromkeys(sources_of(node))
+        weights = [self.parameters[source] for source in sources if source in self.parameters]
+        return weights if weights and len(sources) > 1 and not self.is_affine(node) else []
+
     def has_weights(self, node: Node) -> bool:
-        """Whether the op is a layer, or lets a parameter act on its input in some other way."""
-        sources = set(sources_of(node))
-        mixes = len(sources) > 1 and not sources.isdisjoint(self.parameters)
-        return node in self.layers or (mixes and not self.is_affine(node))
+        return node in self.layers or bool(self.weights_of(node))
 
     @property
     def leaves(self) -> list[Node]:
@@ -141,25 +153,26 @@ class Network(Behaviour):
         return sorted(found, key=lambda node: node.serial)
 
     @functools.cached_property
-    def recurrences(self) -> dict[Notes, list[Node]]:
-        """For each parameter that a loop feeds its own results, the op that uses it in each turn."""
+    def recurrences(self) -> dict[Notes, list[Turn]]:
+        """For each matrix that a loop feeds its own results, where it is used in each turn."""
         bits: dict[Notes, int] = {}
         used_behind: dict[Node, int] = defaultdict(int)  # a set of parameters, one bit for each
-        uses, repeats = defaultdict(list), Counter[Notes]()
+        turns = defaultdict(list)
         for node in self.nodes:
-            for source in self.computed_sources(node):
+            sources = self.computed_sources(node)
+            for source in sources:
                 used_behind[node] |= used_behind[source]
-            weights = [self.parameters[x] for x in sources_of(node) if x in self.parameters]
-            if node in self.layers:  # and not its bias
-                weights = [*filter(None, [self.layers[node].parameter])]
-            elif self.layers or not self.has_weights(node):
-                continue
-            for notes in {weight.notes for weight in weights}:
+            weights = self.weights_of(node)
+            for notes in {x.notes for x in weights if x.value.ndim > 1 or not self.layers}:
                 bit = bits.setdefault(notes, 1 << len(bits))
-                uses[notes].append(node)
-                repeats[notes] += bool(used_behind[node] & bit)
+                state = next((source for source in sources if used_behind[source] & bit), None)
+                turns[notes].append(Turn(node, state))
                 used_behind[node] |= bit
-        return {notes: nodes for notes, nodes in uses.items() if repeats[notes] >= 2}
+        return {key: uses for key, uses in turns.items() if sum(bool(x.state) for x in uses) > 1}
+
+    @functools.cached_property
+    def recurrent(self) -> set[Node]:
+        return {turn.node for turns in self.recurrences.values() for turn in turns}
 
     @functools.cached_property
     def seed(self) -> Array:
@@ -186,17 +199,15 @@ class Network(Behaviour):
 
     @functools.cached_property
     def layer_names(self) -> dict[Notes, str]:
-        """For each parameter in order of use, its layer's path, its own name, or else its shape."""
+        """For each parameter, in order of use: its layer's path, its own name, or its shape."""
         owners: dict[Notes, str] = {}
         for count, model in enumerate(self.models, start=1):
             for path, parameter in model.named_parameters():
                 name = path.rpartition(".")[0]
                 if len(self.models) > 1:  # a layer that was called alone may know its own path
                     own = str(parameter.name).rpartition(".")[0]
-                    name = (
-                        own if own != name else f"{type(model).__name__}{count}.{name}".strip(".")
-                    )
-                owners.setdefault(parameter.node.notes, name or path)
+                    name = own if own != name else f"{type(model).__name__}{count}.{name}"
+                owners.setdefault(parameter.node.notes, name.strip(".") or path)
         names: dict[Notes, str] = {}
         for leaf in self.leaves:
             if leaf.notes not in names:

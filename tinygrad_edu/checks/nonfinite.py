@@ -8,14 +8,14 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..core import Array, Node, Observer
+from ..core import Array, Node, Observer, Shape
 from ..core.backprop import dense
 from ..core.mode import Sent
 from ..tensors import backpropagate
 from .behaviour import Use
-from .domains import Birth, acts_elementwise, birth_in_rule, birth_of
+from .domains import Birth, birth_in_rule, birth_of
 from .findings import Finding
-from .reading import at_element, broadcasts, counted, history, index_of, located, sent_back
+from .reading import at_element, counted, history, index_of, located, sent_back
 
 
 def born_forward(output: Node) -> list[Finding]:
@@ -24,12 +24,11 @@ def born_forward(output: Node) -> list[Finding]:
     # For each node: the elements on the trail, and the op that later made a NaN of an infinity.
     trail: dict[Node, tuple[Array, Finding | None]] = {output: (~np.isfinite(output.value), None)}
     for node in reversed(history([output])):
-        bad, turned = trail.pop(node, (np.False_, None))
+        bad, turned = trail.pop(node, (np.array(False), None))
         if not bad.any():
             continue
-        carriers, own = _inherited(node, bad)
-        if own.any():
-            findings.append(_birth(node, own))
+        if not (carriers := _inherited(node, bad)):
+            findings.append(_birth(node, bad))
         values = {p: np.asarray(node.input_values[p])[mask] for p, mask in carriers.items()}
         made_nan = bad & np.isnan(node.value)
         if made_nan.any() and not any(np.isnan(value).any() for value in values.values()):
@@ -47,45 +46,32 @@ def born_forward(output: Node) -> list[Finding]:
     return sorted(by_node.values(), key=lambda finding: finding.origin.serial)
 
 
-def _inherited(node: Node, bad: Array) -> tuple[dict[int, Array], Array]:
-    """Which non-finite input elements explain the `bad` outputs, and which outputs none does."""
-    inputs = node.input_values
+def _inherited(node: Node, bad: Array) -> dict[int, Array]:
+    """The non-finite elements of each input that explain the `bad` outputs."""
+    use, inputs = Use.at(node), node.input_values
     carriers = {p: mask for p, x in enumerate(inputs) if (mask := ~np.isfinite(x)).any()}
     if not carriers:
-        return {}, bad
-    use = Use.at(node)
-    if acts_elementwise(use):
+        return {}
+    if use.is_elementwise():
         # An input carries the fault if that is still there when the other inputs are harmless.
         harmless = {p: np.where(mask, 1.0, inputs[p]) for p, mask in carriers.items()}
-        alone = {p: ~np.isfinite(use.result(harmless | {p: inputs[p]})) for p in carriers}
-        own = bad & ~np.isfinite(use.result(harmless))
-        together = bad & ~own & ~np.any([*alone.values()], axis=0)
-        reached = {p: _folded(bad & alone[p] | together, np.shape(inputs[p])) for p in carriers}
-        return _overlap(carriers, reached), own & ~_spread(carriers, bad)
+        alone = {p: bad & ~np.isfinite(use.result(harmless | {p: inputs[p]})) for p in carriers}
+        reached = {p: _folded(mask, np.shape(inputs[p])) for p, mask in alone.items()}
+        return _overlap(carriers, reached)
     sent = sent_back(node, bad.astype(node.value.dtype))
-    reached = {p: sent[p] != 0 if p in sent else True for p in carriers}
-    if not (found := _overlap(carriers, reached)):
-        # A slope of 0 passes no gradient back, yet 0 * inf is NaN.
-        aligned = {p: np.shape(inputs[p]) for p in carriers}
-        reached = {
-            p: _folded(bad, s) if broadcasts(s, bad.shape) else True for p, s in aligned.items()
-        }
-        found = _overlap(carriers, reached)
-    return found, np.False_ if found else bad
+    reached = {p: sent[p] != 0 if p in sent else mask for p, mask in carriers.items()}
+    return _overlap(carriers, reached) or carriers  # no gradient passes a 0, yet 0 * inf is NaN
 
 
 def _overlap(first: dict[int, Array], second: dict[int, Array]) -> dict[int, Array]:
     return {p: both for p in first if (both := first[p] & second[p]).any()}
 
 
-def _spread(carriers: dict[int, Array], bad: Array) -> Array:
-    return np.any([np.broadcast_to(mask, bad.shape) for mask in carriers.values()], axis=0)
-
-
-def _folded(mask: Array, shape: tuple[int, ...]) -> Array:
+def _folded(mask: Array, shape: Shape) -> Array:
     """Undo broadcasting: an element is marked if any of its copies is."""
-    mask = mask.any(axis=tuple(range(mask.ndim - len(shape))))
-    return mask.any(axis=tuple(a for a, size in enumerate(shape) if size == 1), keepdims=True)
+    copies = np.asarray(np.any(mask, axis=tuple(range(mask.ndim - len(shape)))))
+    axes = tuple(axis for axis, size in enumerate(shape) if size == 1)
+    return np.asarray(copies.any(axes, keepdims=True))
 
 
 class _Spoiling(Observer):

@@ -91,7 +91,7 @@ def hint_for(claim: Claim, mismatches: list[Mismatch], incoming: str = "grad") -
     weights = np.linspace(0.5, 1, claim.output.size)
     scaled = claim.gradient(-2 * weights), -2 * claim.gradient(weights)
     if not np.allclose(*scaled, rtol=1e-6, atol=0, equal_nan=True):
-        return f"the result is not in proportion to the incoming gradient: multiply by `{incoming}` once"
+        return f"it is not in proportion to the incoming gradient: multiply by `{incoming}` once"
     if len(claim.shape) == 2 and claim.shape[0] == claim.shape[1] and numeric.any():
         rows = (np.arange(claim.output.size) == found.output_element for found in mismatches)
         flipped = (claim.gradient(1.0 * row).reshape(claim.shape).T for row in rows)

@@ -1,12 +1,13 @@
 """Runs a function again and again from one state, in float64, and leaves no trace."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from ..core import Array, Node, Op, Variable, using
+from ..tensors import Tensor
 from ..writes.borrowing import Borrower, leaf_like, point
 
 
@@ -30,7 +31,7 @@ class Sandbox(Borrower):
             options = {**options, "dtype": np.dtype(np.float64)}
         return widened(op.forward(*values, **options))
 
-    def rewind(self, variables: dict[Variable[Any], Node]) -> None:
+    def rewind(self, variables: Mapping[Tensor, Node]) -> None:
         """Put every borrowed tensor back as it was found, and give the variables their nodes."""
         for tensor, loan in self.loans.items():
             point(tensor, self.substitute(tensor, loan.node))

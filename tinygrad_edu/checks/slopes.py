@@ -69,7 +69,7 @@ def measure(along: Callable[[float], Array], center: Array, reach: float, wanted
         jump[better & (fit.error < np.abs(jump) / 100)] = 0  # the kink was only nearby
 
     def rough() -> Array:
-        return wanted & (error > _GOOD_ENOUGH * np.abs(slope))
+        return np.asarray(wanted & (error > _GOOD_ENOUGH * np.abs(slope)))
 
     # Smaller steps get away from curvature, nearby kinks and the edge of the domain.
     last, going, wild = first, np.ones(center.shape, bool), first.wild

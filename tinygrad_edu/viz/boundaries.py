@@ -53,11 +53,12 @@ def plot_decision_boundary(
             if lead.min() < 0:
                 ax.contour(xs, ys, lead, [0], colors=INK, linewidths=1)
     if labels is None:
-        ax.scatter(*points.T, s=14, color=INK)
+        ax.scatter(points[:, 0], points[:, 1], s=14, color=INK)
     for count, name in enumerate(known):
         style: Any = {"color": color(count), "marker": marker(count), "edgecolors": "white"}
         size = 80 if len(points) < 20 else 28
-        ax.scatter(*points[labels == name].T, s=size, linewidths=0.5, label=as_typed(name), **style)
+        across, up = points[labels == name].T
+        ax.scatter(across, up, s=size, linewidths=0.5, label=as_typed(name), **style)
     first, second = getattr(X, "columns", ("feature 1", "feature 2"))
     ax.set(xlabel=as_typed(first), ylabel=as_typed(second))
     if known:

@@ -113,7 +113,8 @@ def _loops(network: Network) -> dict[str, list[tuple[Node, ...]]]:
     """For each loop, the results of its recurrent weights in each turn. An LSTM may have four."""
     loops: list[list[list[Node]]] = []
     names: list[str] = []
-    for notes, uses in network.recurrences.items():
+    for notes, turns in network.recurrences.items():
+        uses = [turn.node for turn in turns]
         leader = loops[-1][0] if loops else []
         if len(leader) == len(uses) and uses[0].serial < leader[1].serial:
             loops[-1].append(uses)

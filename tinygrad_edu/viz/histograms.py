@@ -11,7 +11,7 @@ from ..checks.activations import Activation, activations_by_layer, slopes_by_uni
 from ..checks.network import Network
 from ..checks.probing import dead_units, saturated_share
 from ..checks.reading import name_of
-from ..core import Array, Node, using
+from ..core import Array, Node, Notes, using
 from ..ops.signatures import FunctionCall
 from ..tensors import Tensor
 from .axes import as_typed, given_panels, new_panels
@@ -25,12 +25,18 @@ _MOST_ROWS, _BINS, _HEIGHT = 12, 60, 0.8
 _MOST_DECADES = 14  # on the gradients' axis, unless whole layers lie further apart
 
 
+class _Layer(NamedTuple):
+    label: str
+    nodes: list[Node]  # one for each time that the layer was used
+    turns: list[Activation]
+
+
 class _Row(NamedTuple):
     label: str
     values: Array
     gradients: Array
     note: str
-    is_alarming: bool = False
+    is_alarming: bool
 
 
 def plot_histograms(loss: Tensor, ax: Any = None) -> Any:
@@ -41,16 +47,14 @@ def plot_histograms(loss: Tensor, ax: Any = None) -> Any:
     """
     with using(recording=True, observer=None), np.errstate(all="ignore"):
         network = Network(loss, "plot_histograms")
-        layers: list[Any] = activations_by_layer(network)
-        describe = _activation_row if layers else _layer_row
-        layers = layers or _layers(network)
+        layers = _layers(network)
         if not layers:
             raise ValueError(
-                "plot_histograms found no layer and no activation behind this tensor: pass the loss "
-                "of a network, or use tg.draw for a small graph"
+                "plot_histograms found no layer and no activation behind this tensor: pass the "
+                "loss of a network, or use tg.draw for a small graph"
             )
         shown = np.unique(np.linspace(0, len(layers) - 1, _MOST_ROWS).round().astype(int))
-        rows = [describe(network, layers[position]) for position in shown]
+        rows = [_row(network, layers[position]) for position in shown]
     if ax is None:
         ax = new_panels(1, 2, (10, 1.7 + 0.5 * max(len(rows), 3)))
     left, right = given_panels(ax, 2, "plot_histograms")
@@ -63,22 +67,33 @@ def plot_histograms(loss: Tensor, ax: Any = None) -> Any:
     return ax
 
 
-def _activation_row(network: Network, turns: list[Activation]) -> _Row:
-    activation, slopes = turns[0], slopes_by_unit(turns)
-    before = network.layer_before.get(activation.source)
-    label = activation.end.notes.name or _function_name(activation)
-    if before and before.parameter:
-        label = f"{_layer_name(network, before.parameter)} → {label}"
-    is_squashing = activation.saturates
-    share = saturated_share(slopes) if is_squashing else float(dead_units(slopes).mean())
-    note = f"{share:.0%} {'saturated' if is_squashing else 'dead'}"
-    return _row(network, label, [turn.end for turn in turns], note)._replace(
-        is_alarming=share > 0.5
-    )
+def _layers(network: Network) -> list[_Layer]:
+    """The activations, the states of fused recurrences, and failing those the layers' outputs."""
+    layers, covered = [], set()
+    for turns in activations_by_layer(network):
+        label = turns[0].end.notes.name or _function_name(turns[0])
+        if (before := network.layer_before.get(turns[0].source)) and before.parameter:
+            label = f"{_layer_name(network, before.parameter.notes)} → {label}"
+        layers.append(_Layer(label, [turn.end for turn in turns], turns))
+        covered.add(before and before.parameter and before.parameter.notes)
+    for notes, uses in network.recurrences.items():
+        if covered.isdisjoint(
+            key for key, others in network.recurrences.items() if others[-1].state is uses[-1].state
+        ):
+            states = [turn.state for turn in uses if turn.state]
+            layers.append(_Layer(f"{_layer_name(network, notes)} → state", states, []))
+            covered.add(notes)
+    if layers:
+        return sorted(layers, key=lambda layer: layer.nodes[0].serial)
+    outputs = defaultdict(list)
+    for node, layer in network.layers.items():
+        if layer.parameter:
+            outputs[layer.parameter.notes].append(node)
+    return [_Layer(_layer_name(network, notes), nodes, []) for notes, nodes in outputs.items()]
 
 
-def _layer_name(network: Network, weights: Node) -> str:
-    name = network.layer_names[weights.notes]
+def _layer_name(network: Network, weights: Notes) -> str:
+    name = network.layer_names[weights]
     return f"layer {name}" if name.isdigit() else name
 
 
@@ -90,38 +105,28 @@ def _function_name(activation: Activation) -> str:
     return name_of(activation.node)
 
 
-def _layers(network: Network) -> list[list[Node]]:
-    layers = defaultdict(list)
-    for node, layer in network.layers.items():
-        if layer.parameter:
-            layers[layer.parameter.notes].append(node)
-    return list(layers.values())
-
-
-def _layer_row(network: Network, uses: list[Node]) -> _Row:
-    weights = network.layers[uses[0]].parameter
-    return _row(network, _layer_name(network, weights) if weights else "", uses, "")
-
-
-def _row(network: Network, label: str, nodes: list[Node], note: str) -> _Row:
-    values = np.concatenate([node.value.ravel() for node in nodes], dtype=float)
-    gradients = np.concatenate([network.gradient(node).ravel() for node in nodes], dtype=float)
-    if not np.isfinite(values).all():
-        note = f"{np.mean(~np.isfinite(values)):.0%} nan or inf"
-    return _Row(label, values[np.isfinite(values)], gradients, note)
+def _row(network: Network, layer: _Layer) -> _Row:
+    values = np.concatenate([node.value.ravel() for node in layer.nodes], dtype=float)
+    gradients = np.concatenate([network.gradient(x).ravel() for x in layer.nodes], dtype=float)
+    finite = values[np.isfinite(values)]
+    shares = {}
+    if finite.size < values.size:
+        shares["nan or inf"] = 1 - finite.size / values.size
+    elif layer.turns and layer.turns[0].saturates:
+        shares["saturated"] = saturated_share(slopes_by_unit(layer.turns))
+    elif layer.turns:
+        shares["dead"] = float(dead_units(slopes_by_unit(layer.turns)).mean())
+    notes = [f"{share:.0%} {state}" for state, share in shares.items()]
+    notes += [f"std {number(finite.std(), 2)}"] if finite.size else []
+    is_alarming = finite.size < values.size or max(shares.values(), default=0) > 0.5
+    return _Row(layer.label, finite, gradients, "\n".join(notes), is_alarming)
 
 
 def _plot_values(ax: Axes, rows: list[_Row]) -> None:
     ends = [np.quantile(row.values, [0.001, 0.999]) for row in rows if row.values.size]
     low, high = (np.min(ends), np.max(ends)) if ends else (0, 0)
     edges = np.linspace(*((low, high) if low < high else (low - 1, high + 1)), _BINS + 1)
-    notes = [
-        "\n".join(
-            filter(None, [row.note, row.values.size and f"std {number(row.values.std(), 2)}"])
-        )
-        for row in rows
-    ]
-    _ridges(ax, [row.values for row in rows], edges, BLUE, notes)
+    _ridges(ax, [row.values for row in rows], edges, BLUE, [row.note for row in rows])
     for text, row in zip(ax.texts[-len(rows) :], rows, strict=True):
         if row.is_alarming:
             text.set(color=VERMILION, weight="bold")
@@ -133,7 +138,7 @@ def _plot_gradients(ax: Axes, rows: list[_Row]) -> None:
     sizes = [
         np.abs(row.gradients[np.isfinite(row.gradients) & (row.gradients != 0)]) for row in rows
     ]
-    marks = np.log10([np.quantile(x, [0.01, 0.75, 1]) for x in sizes if x.size] or [[0.1, 1, 1]])
+    marks = np.log10([np.quantile(x, [0.01, 0.75, 1]) for x in sizes if x.size] or [np.ones(3)])
     high = marks[:, 2].max() + 0.1
     low = max(marks[:, 0].min(), min(marks[:, 1].min() - 2, high - _MOST_DECADES)) - 0.1
     notes = [f"mean {number(size_of(row.gradients), 2)}" for row in rows]

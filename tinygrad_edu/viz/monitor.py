@@ -91,12 +91,13 @@ class Monitor:
         self.steps.append(len(self.losses) - 1)
         if self._thins and len(self.steps) > _MOST_MEASUREMENTS:
             self._every = 2 * max(self._every, steps)
-            for series in (self.steps, *self.gradients.values(), *self.ratios.values()):
+            del self.steps[1::2]
+            for series in (*self.gradients.values(), *self.ratios.values()):
                 del series[1::2]
         self._due = self.steps[-1] + self._every
 
     def plot(self, ax: Any = None) -> Any:
-        """Plot the loss, and each layer's gradient and update, over time. Returns the three axes."""
+        """Plot the loss, the gradients and the updates over time. Returns the three axes."""
         if not self.losses:
             raise ValueError("the Monitor is empty: call monitor.record(loss) after each step")
         ax = new_panels(1, 3, (11.5, 3.8)) if ax is None else ax
