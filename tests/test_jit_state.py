@@ -429,6 +429,38 @@ trainer.history = alias = []
     assert trainer.step(np.ones(1))[0] == 13
 
 
+@pytest.mark.parametrize("base", [nn.Module, nn.Sequential])
+def test_a_model_that_keeps_its_own_history(base):
+    class Net(base):
+        def __init__(self):
+            tg.manual_seed(0)
+            self.first, self.norm = nn.Linear(2, 2), nn.BatchNorm1d(2)
+            self.register_buffer("rate", 0.1)
+            self.history, self.steps = [], 0
+
+        def step(self, x):
+            self.zero_grad()
+            outputs = self(x) if base is nn.Sequential else self.first(x)
+            loss = outputs.sum() + sum((p * p).sum() for p in self.parameters())
+            loss.backward()
+            for parameter in self.parameters():
+                parameter.data -= self.rate * parameter.grad
+            return loss
+
+        def fit(self, step):
+            for _ in range(40):
+                self.history.append(step(np.eye(2)).item())
+                self.steps += 1
+                if self.steps == 20:
+                    self.history.insert(0, nn.Parameter(1.0))
+            return self.history[1:]
+
+    plain, net = Net(), Net()
+    step = jit(net.step)
+    np.testing.assert_allclose(net.fit(step), plain.fit(plain.step))
+    assert replays(step) >= 32
+
+
 def test_a_write_that_changed_nothing_while_it_was_recorded():
     @dataclasses.dataclass(slots=True)
     class State:

@@ -143,7 +143,8 @@ class Recordings:
         kwargs: Any,
     ) -> None:
         if similar and not earlier and (changes := similar[0].changes()):
-            follow_lazily(changes, self._lazy)
+            # `train()` and `eval()` need two recordings in any case.
+            follow_lazily([path for path in changes if path.step != ".training"], self._lazy)
             self._cause = (
                 f"it can reach `{changes[0]}`, which keeps changing. Keep that in a Tensor and "
                 "update it in place, or move it out of the function's reach"

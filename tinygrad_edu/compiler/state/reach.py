@@ -25,6 +25,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core import using
 from ...nn import Module
 from ...tensors import Tensor
 from . import kinds
@@ -44,6 +45,12 @@ _SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _OUTSIDE = {"posix", "nt", "time", "io", "_io", "select", "_socket"}  # modules written in C
 _BUILT_IN_OUTSIDE = {"print", "input", "__import__", "_getframe"}
 _SHOW_ALL_ATTRIBUTES = {"__dict__", "__dir__", "__getstate__", "__reduce__", "__reduce_ex__"}
+_SEARCHES: dict[str, Callable[[Any], Any]] = {  # by the method of ours that makes them
+    "_members": lambda module: module._members(),
+    "forward": lambda layers: [
+        item for item in vars(layers).items() if isinstance(item[1], Module)
+    ],
+}
 _PASS_TRIPWIRES = {"__getattribute__", "__setattr__", "getattr_static"}
 
 
@@ -356,17 +363,32 @@ class Reach:
         if not self._is_walking:
             self.walk()
 
-    def _note_use(self, instance: Any, name: str) -> None:
+    def _note_use(self, instance: Any, name: str, user: types.FrameType) -> None:
         if id(instance) not in self._unopened or self._is_walking:
             return
         path = self._unopened[id(instance)][1]
-        if name in _SHOW_ALL_ATTRIBUTES:
+        search = name == "__dict__" and _SEARCHES.get(user.f_code.co_name)
+        if search and is_library_scope(user.f_globals) and isinstance(instance, Module):
+            if self._is_new((id(instance), search)):
+                self._visit_members(instance, search, path)
+        elif name in _SHOW_ALL_ATTRIBUTES:
             self._open(*self._unopened.pop(id(instance)))
         elif name in kinds.slots_of(type(instance)):
             self._visit_slot(instance, name, path)
         elif (attributes := kinds.attributes_of(instance)) is not None and name != "__class__":
             self._visit_entry(attributes, name, Path(path, f".{name}", type(instance)))
         self.walk()
+
+    def _visit_members(self, module: Module, search: Callable[[Any], Any], path: Path) -> None:
+        """Our modules go through all of their attributes, but only to find their members."""
+
+        def lookup() -> tuple[Any, ...]:
+            with using(observer=None):
+                return tuple(search(module))
+
+        self._is_walking = True  # so that our own search trips no wire, until `walk` has ended
+        for name, member in self.snapshot.add_lookup(lookup, path):
+            self.add(member, Path(path, f".{name}", type(module)))
 
 
 def state_of(generator: Any) -> bytes:

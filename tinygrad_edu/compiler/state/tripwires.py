@@ -66,13 +66,13 @@ class Tripwires:
 
         self._replace(owner, name, reporting)
 
-    def on_attributes(self, kind: type, report: Callable[[Any, str], None]) -> None:
+    def on_attributes(self, kind: type, report: Callable[[Any, str, FrameType], None]) -> None:
         """Report each attribute of a class's instances that is about to be read or written."""
 
         def reporting(access: Any) -> Any:
             def accessor(instance: Any, name: str, *value: Any) -> Any:
                 if get_ident() == self._thread:
-                    report(instance, name)
+                    report(instance, name, _getframe(1))
                 return access(instance, name, *value)
 
             return accessor
