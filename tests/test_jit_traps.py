@@ -24,7 +24,7 @@ import pytest
 from scipy import sparse
 
 import tinygrad_edu as tg
-from tinygrad_edu import Tensor, TraceError, nn, optim
+from tinygrad_edu import Tensor, TraceError, nn, optim, torch
 
 SCALE = 1.0
 
@@ -434,6 +434,27 @@ def test_any_use_of_the_weights_between_steps(size, width):
 
     native = functools.partial(tg.jit, backend="native")
     same_story(native, story, width=width, optimizer=lambda p, lr: optim.SGD(p, lr / 99, 0.5))
+
+
+def test_tensors_in_pytorchs_spelling(jit):
+    def story(wrap):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 2, dtype=torch.float64)
+        optimizer, live = torch.optim.SGD(model.parameters(), lr=0.1), model.weight.detach()
+
+        @wrap
+        def step(x):
+            optimizer.zero_grad()
+            loss = model(x).pow(2).mean()
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        losses = [step(torch.ones(3, 2, dtype=torch.float64)) for _ in range(6)]
+        assert {type(loss) for loss in losses} == {torch.Tensor}
+        return [loss.item() for loss in losses], live.tolist()
+
+    assert_close(story(jit), story(lambda step: step))
 
 
 def test_results_do_not_share_memory(jit):

@@ -92,7 +92,7 @@ class Arguments:
         lifted = self._lift(data, holder)
         if isinstance(data, Variable):
             node = f"({holder}_node := {node_of(holder, is_view)})"
-            self.conditions.append(f"{node}.value.shape == {lifted.shape}")
+            self.conditions.append(f"{node}.value.shape == {tuple(lifted.shape)}")
             if may_have_attributes(data):
                 own = (*vars(data).items(),)
                 self.conditions.append(f"{name(same)}((*vars({holder}).items(),), {name(own)})")
