@@ -387,14 +387,20 @@ OP_TABLE = {
         case(lambda x: F.adaptive_avg_pool2d(x, (2, 3)), real(2, 5, 4)),
     ],
     "recurrent_linear": [
-        case(recurrence.recurrent_linear, real(2, 3), real(4, 3), real(2, 4)),
+        case(recurrence.recurrent_linear, real(2, 3), real(4, 3), real(4)),
+        case(
+            lambda h, w, x: recurrence.recurrent_linear(h, w, x, step=1),
+            real(2, 3),
+            real(4, 3),
+            real(3, 2, 4),
+        ),
         case(
             lambda h, w: recurrence.recurrent_linear(recurrence.recurrent_linear(h * w[0], w), w),
             real(2, 3),
             real(3, 3),
         ),
     ],
-    "lstm_gates": [case(recurrence.lstm_gates, real(3, 8), real(3, 2), real(8, 2))],
+    "lstm_gates": [case(recurrence.lstm_gates, real(3, 8))],
     "gru_gates": [case(recurrence.gru_gates, real(4, 6), real(4, 6))],
     "gru_output": [case(recurrence.gru_output, real(3, 4, 2), real(4, 2))],
     "lstm_memory": [case(recurrence.lstm_memory, real(4, 3, 2), real(3, 2))],

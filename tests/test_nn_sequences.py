@@ -166,3 +166,11 @@ X = np.ones((5, 2, 4))
 def test_mistakes_are_refused_with_their_cause(call, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         call()
+
+
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+def test_the_gradient_can_be_plotted_against_the_time_step(name):
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    output, _ = getattr(nn, name)(2, 3)(real(9, 4, 2))
+    axes = tg.plot_gradients(output[-1].sum(), ax=figure.subplots())
+    assert axes.get_xlabel() == "time step" and len(axes.lines[0].get_xdata()) == 9

@@ -33,7 +33,8 @@ def keeping_zeros(
 ) -> dict[int, Array]:
     first = rules(node, grad, positions)
     parts = {position: first[position] for position in positions}
-    if not any(type(part) is not Scattered and has_nan(dense(part)) for part in parts.values()):
+    positions = [p for p in positions if type(parts[p]) is not Scattered]  # those only move values
+    if not any(has_nan(dense(parts[p])) for p in positions):
         return parts
     if node.op and node.op.traits.ambiguous:  # there, even a zero gradient may have a limit
         return parts
@@ -44,11 +45,11 @@ def keeping_zeros(
     with _ZerosWin(value_of(carrier)):
         again = rules(node, carrier, positions)
     if is_graph:
-        return {
-            p: _cut_off(again[p], np.isnan(value_of(part)) & (value_of(again[p]) == 0))
-            for p, part in parts.items()
+        return parts | {
+            p: _cut_off(again[p], np.isnan(value_of(parts[p])) & (value_of(again[p]) == 0))
+            for p in positions
         }
-    return {p: again[p] if is_tracked(again[p]) else value_of(again[p]) for p in parts}
+    return parts | {p: again[p] if is_tracked(again[p]) else value_of(again[p]) for p in positions}
 
 
 def _meets_infinity(grad: Variable[Any], node: Node) -> Array:

@@ -2,7 +2,7 @@
 
 A state is the tuple `(h,)`, or `(h, c)` in an LSTM, and each part has one row for each sample.
 What the input adds to a step does not depend on the state, so a layer computes it for all steps
-at once, and a step receives it as `x`.
+at once, as `x`, and step `t` reads `x[t]`.
 """
 
 import math
@@ -33,6 +33,7 @@ from .checking import (
     name_of,
     one_of,
     probability,
+    reshaped,
     shape_error,
     unusual,
     whole,
@@ -55,22 +56,24 @@ class _Weights(NamedTuple):
 
 
 @composite
-def rnn_step(x: Array, state: State, weight: Tensor, activation: Callable[..., Array]) -> State:
+def rnn_step(
+    x: Array, t: int, state: State, weight: Tensor, activation: Callable[..., Array]
+) -> State:
     [h] = state
-    return (activation(recurrent_linear(h, weight, x)),)
+    return (activation(recurrent_linear(h, weight, x, step=t)),)
 
 
 @composite
-def gru_step(x: Array, state: State, weight: Tensor, *bias: Tensor) -> State:
+def gru_step(x: Array, t: int, state: State, weight: Tensor, *bias: Tensor) -> State:
     [h] = state
-    gates = gru_gates(x, recurrent_linear(h, weight, *bias))  # r, z, n
+    gates = gru_gates(x[t], recurrent_linear(h, weight, *bias))  # r, z, n
     return (gru_output(gates, h),)  # (1 - z) * n + z * h
 
 
 @composite
-def lstm_step(x: Array, state: State, weight: Tensor, projection: Tensor | None) -> State:
+def lstm_step(x: Array, t: int, state: State, weight: Tensor, projection: Tensor | None) -> State:
     h, c = state
-    gates = lstm_gates.apply(x, h, weight)  # i, f, g, o
+    gates = lstm_gates.apply(recurrent_linear.apply(h, weight, x, step=t))  # i, f, g, o
     c = lstm_memory.apply(gates, c)  # f * c + i * g
     h = lstm_output.apply(gates, c)  # o * tanh(c)
     return h if projection is None else recurrent_linear(h, projection), c
@@ -113,7 +116,7 @@ class _Recurrent(Module):
         bias = None if w.bias_ih is None or w.bias_hh is None else w.bias_ih + w.bias_hh
         return ops.linear(x, w.weight_ih, bias)
 
-    def _step(self, x: Array, state: State, w: _Weights) -> State:
+    def _step(self, x: Array, t: int, state: State, w: _Weights) -> State:
         raise NotImplementedError
 
     def _input(self, data: Data, w: _Weights, axes: str) -> Array:
@@ -146,9 +149,9 @@ class _Elman(_Recurrent):
     gates = 1
     nonlinearity: str
 
-    def _step(self, x: Array, state: State, w: _Weights) -> State:
+    def _step(self, x: Array, t: int, state: State, w: _Weights) -> State:
         return rnn_step(
-            x, state, w.weight_hh, ops.tanh if self.nonlinearity == "tanh" else ops.relu
+            x, t, state, w.weight_hh, ops.tanh if self.nonlinearity == "tanh" else ops.relu
         )
 
 
@@ -158,8 +161,8 @@ class _Gated(_Recurrent):
     def _from_input(self, x: Array, w: _Weights) -> Any:
         return ops.linear(x, w.weight_ih, w.bias_ih)  # the reset gate acts on the other bias
 
-    def _step(self, x: Array, state: State, w: _Weights) -> State:
-        return gru_step(x, state, w.weight_hh, *(() if w.bias_hh is None else (w.bias_hh,)))
+    def _step(self, x: Array, t: int, state: State, w: _Weights) -> State:
+        return gru_step(x, t, state, w.weight_hh, *(() if w.bias_hh is None else (w.bias_hh,)))
 
 
 class _WithMemory(_Recurrent):
@@ -168,8 +171,8 @@ class _WithMemory(_Recurrent):
     def _widths(self) -> Shape:
         return self.proj_size or self.hidden_size, self.hidden_size
 
-    def _step(self, x: Array, state: State, w: _Weights) -> State:
-        return lstm_step(x, state, w.weight_hh, w.weight_hr)
+    def _step(self, x: Array, t: int, state: State, w: _Weights) -> State:
+        return lstm_step(x, t, state, w.weight_hh, w.weight_hr)
 
 
 class _Cell(_Recurrent):
@@ -188,11 +191,10 @@ class _Cell(_Recurrent):
         w = self._weights("")
         x = self._input(input, w, "batch")
         state = self._first_state(hx, x.shape[:-1], w, "it needs one row for each row of the input")
-        if x.ndim == 2:
-            state = self._step(self._from_input(x, w), state, w)
-        else:
-            state = self._step(self._from_input(x[None], w), tuple(s[None] for s in state), w)
-            state = tuple(part[0] for part in state)
+        batch = math.prod(x.shape[:-1])
+        rows = tuple(reshaped(part, (batch, part.shape[-1])) for part in state)
+        rows = self._step(self._from_input(x.reshape((1, batch, self.input_size)), w), 0, rows, w)
+        state = tuple(reshaped(new, old.shape) for new, old in zip(rows, state, strict=True))
         return state if len(state) == 2 else state[0]
 
     def extra_repr(self) -> str:
@@ -289,7 +291,7 @@ class _Layers(_Recurrent):
         """The loop over time: `h` at every step, and the last state."""
         from_input, order, outputs = self._from_input(x, w), -1 if backwards else 1, []
         for t in range(x.shape[0])[::order]:
-            state = self._step(from_input[t], state, w)
+            state = self._step(from_input, t, state, w)
             outputs.append(state[0])
         return ops.stack(outputs[::order]), state
 

@@ -1,6 +1,6 @@
 """The equations of a recurrent step, each beside its derivative.
 
-Plain operators could do all of this. But a sequence repeats the step many times, and three nodes
+Plain operators could do all of this. But a sequence repeats the step many times, and four nodes
 are several times quicker than twenty. `x` is what the input adds to the step, and `h` is the hidden
 state, each with one row for each sample. The gates of a step are stacked in one array of shape
 (gates, batch, hidden), in PyTorch's order.
@@ -14,6 +14,7 @@ import numpy as np
 from ..core import Array, Node, Variable, register_op
 from ..core.backprop import Sparse, dense
 from .activations import sigmoid
+from .indexing import Scattered
 from .shortcuts import matmul
 
 # The LSTM. The input gate admits a candidate to the memory `c`, the forget gate says how much of
@@ -22,8 +23,8 @@ from .shortcuts import matmul
 INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
 
 
-def _lstm_gates(x: Array, h: Array, weight: Array) -> Array:
-    scores = _stacked(x + matmul(h, weight.T), 4)
+def _lstm_gates(scores: Array) -> Array:
+    scores = _stacked(scores, 4)
     shares = sigmoid.forward(scores)
     return _stack(shares[INPUT], shares[FORGET], np.tanh(scores[CANDIDATE]), shares[OUTPUT])
 
@@ -36,11 +37,10 @@ def _lstm_output(gates: Array, c: Array) -> Any:
     return gates[OUTPUT] * np.tanh(c)
 
 
-def _lstm_gates_rule(grad: Array, gates: Array, x: Array, h: Array, weight: Array) -> list[Any]:
+def _lstm_gates_rule(grad: Array, gates: Array, scores: Array) -> Array:
     # The slope of a sigmoid y is y * (1 - y), and that of a tanh y is (y + 1) * (1 - y).
     slopes = (gates + _one_at_candidate(gates.dtype)) * (1 - gates)
-    to_scores = _side_by_side(grad * slopes)
-    return [to_scores, matmul(to_scores, weight), _to_weight(to_scores, h, weight)]
+    return _side_by_side(grad * slopes)
 
 
 def _lstm_memory_rule(grad: Array, output: Array, gates: Array, c: Array) -> Array:
@@ -57,8 +57,7 @@ lstm_gates = register_op(
     "lstm_gates",
     _lstm_gates,
     _lstm_gates_rule,
-    variadic=True,
-    wording=["{grad} times the slope of each sigmoid or tanh, and on as through a linear layer"],
+    wording=["{grad} times the slope of each sigmoid or tanh"],
 )
 lstm_memory = register_op(
     "lstm_memory",
@@ -125,22 +124,32 @@ gru_output = register_op(
 # A weight that every step uses
 
 
-def _linear(h: Array, weight: Array, bias: Array | None = None) -> Array:
-    return matmul(h, weight.T) if bias is None else matmul(h, weight.T) + bias
+def _linear(h: Array, weight: Array, added: Array | None = None, step: int | None = None) -> Any:
+    """`h @ weight.T + added`, or `+ added[step]`, which saves the step a node of its own."""
+    product = matmul(h, weight.T)
+    return product if added is None else product + (added if step is None else added[step])
 
 
 recurrent_linear = register_op(
     "recurrent_linear",
     _linear,
-    lambda grad, output, h, weight, bias=None: matmul(grad, weight),
-    lambda grad, output, h, weight, bias=None: _to_weight(grad, h, weight),
-    lambda grad, output, h, weight, bias: grad,
+    lambda grad, output, h, weight, added=None, step=None: matmul(grad, weight),
+    lambda grad, output, h, weight, added=None, step=None: _to_weight(grad, h, weight),
+    lambda grad, output, h, weight, added, step=None: _to_added(grad, added, step),
     bilinear=True,
-    wording=["{grad} @ {1}", "{grad}.T @ {0}", "{grad}"],
+    wording=["{grad} @ {1}", "{grad}.T @ {0}", "{grad}, to what was added"],
 )
 
 
-def _to_weight(grad: Array, h: Array, weight: Array) -> Any:
+def _to_added(grad: Array, added: Array, step: int | None) -> Array | Sparse:
+    if step is None:
+        return grad
+    return Scattered(
+        [grad if grad.dtype == added.dtype else grad.astype(added.dtype)], [step], added
+    )
+
+
+def _to_weight(grad: Array, h: Array, weight: Array) -> Array | Sparse:
     """`grad.T @ h`, which can wait unless it is to be recorded or converted."""
     can_wait = not isinstance(grad, Variable) and grad.dtype == h.dtype == weight.dtype
     return Products(grad, h) if can_wait else matmul(grad.T, h)
