@@ -249,8 +249,8 @@ np.gradient(x, np.array([0, 1, 4], np.uint8), axis=-1, edge_order=2)
 np.gradient(x, 2, [0.5, 1, 3])[1]
 np.gradient(x, 2.0)[-1] if x.ndim else x
 np.gradient([1.0, 4.0, 2.0], np.cumsum(x), edge_order=2) if x.size == 3 else x
-np.cross(x, [1, 2, 3])
-np.cross(x, x * x, axis=-1)
+np.cross(x, [1, 2, 3]) if x.shape[-1:] != (2,) else x
+np.cross(x, x * x, axis=-1) if x.shape[-1:] != (2,) else x
 np.cross(x, np.sqrt(x), 1, 1, 0) if x.shape[1:2] == (3,) else x
 np.linalg.cross(x, np.arange(3.0) + 0 * x.sum() * x.mean(0)) if x.shape[-1:] == (3,) else x
 np.select([x < 0.7, x < 1], [x, x * x], 5)
@@ -385,8 +385,8 @@ def test_the_tutorials_activations(written, built_in):
         ("scipy.stats.norm.logpdf(x)", r"z\*\*2"),
         ("scipy.stats.expon.cdf(x)", "^((?!ndtr).)*$"),
         ("np.fft.fft(x)", "numpy.fft.fft"),
-        ("np.emath.sqrt(-x)", "scimath.sqrt"),
-        ("np.emath.log(-x)", "scimath.log"),
+        ("np.emath.sqrt(-x)", "math.*sqrt"),
+        ("np.emath.log(-x)", "math.*log"),
         ("np.multiply.accumulate(x)", "numpy.multiply.accumulate"),
         ("np.frompyfunc(abs, 1, 1)(x)", "abs"),
         ("scipy.special.j0(x)", "j0"),
@@ -480,6 +480,7 @@ NAN, INF = np.nan, np.inf
         (lambda x: np.nan_to_num(x, posinf=1), [[NAN, INF, 2]], [[0, 0, 1]]),
         (lambda x: np.sort(x) * [1, 2, 3], [[5, 5, 4]], [[2, 3, 1]]),
         (np.tril, [[[1, NAN], [1, 1]]], [[[1, 0], [1, 1]]]),
+        (np.cross, [[1, 2], [3, 4]], [[4, -3], [-2, 1]]),
         (np.cumprod, [[2, 0, 3]], [[1, 8, 0]]),
         (scipy.special.xlogy, [[0, 0], [0, 1]], [[-INF, 0], [0, 0]]),
         (scipy.special.log_ndtr, [[-1e9, 50]], [[1e9, 0]]),

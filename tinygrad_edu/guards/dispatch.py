@@ -68,7 +68,7 @@ def _named(function: Function, args: Any, kwargs: Any) -> tuple[tuple[Any, ...],
     try:
         signature = inspect.signature(function)
     except ValueError:  # before NumPy 2.4, functions written in C have none
-        return args, kwargs
+        return (args[:-1] if args[-1] is None else args), kwargs  # None is the default for `out`
     required, options = [], {}
     for name, argument in signature.bind(*args, **kwargs).arguments.items():
         parameter = signature.parameters[name]
