@@ -92,7 +92,7 @@ class Native:
     ) -> Any:
         """Once a turn is done the tensors get their arrays, even if Ctrl-C comes first."""
         before, after = self._gathered(leased)
-        progress = self.names.name(memoryview(self._table.job[Job.TURNS_DONE :]), "progress")
+        progress = self.names.name(self._table.job[Job.TURNS_DONE :].data, "progress")
         arrays = tuple_source(f"_{buffer.name}" for buffer in self._buffers)
         run = f"{self.names.name(self._table.run, 'native')}({arrays}, 0, {turns})"
         body = [*before, *results, f"{progress}[0] = 0", *block("try", [run])]
@@ -135,9 +135,8 @@ class Native:
         count = min(count, _WORK_BETWEEN_INTERRUPTS // (self.schedule.work + 100) + 1)
         arguments = [stack[:count] for stack in arguments] if scanning else arguments
         stacks = [np.empty((count, *value.shape), value.dtype) for value in self.program.results]
-        moves = [scanning and self._is_argument(slot) for slot in self.plan.slots] + [True] * len(
-            stacks
-        )
+        moves = [scanning and self._is_argument(slot) for slot in self.plan.slots]
+        moves += [True] * len(stacks)
         self._table.moves[:] = [b.nbytes * it for b, it in zip(self._buffers, moves, strict=True)]
         return self._loop(count, stacks, *arguments), stacks
 

@@ -29,9 +29,11 @@ class Stages(list[Stage]):
         axes = [axis for axis in order if shape[axis] != 1]
         statement = relocated(statement, lambda view: view.along(shape, axes))
         shape, cost = tuple(shape[axis] for axis in axes), cost_of(statement.formula) + 1
-        producer = max((i for view in _reads(statement) for i in view.buffer.writers), default=-1)
+        related = _reads(statement) or filter(None, [statement.target])
+        producer = max((i for view in related for i in view.buffer.writers), default=-1)
+        # Any loop of this size will do too, if it is the last and does not stream many arrays yet.
         recent = self._latest.get(math.prod(shape), -1)
-        is_near = recent >= len(self) - 1 or not shape
+        is_near = not shape or (recent == len(self) - 1 >= 0 and len(self[recent].body) < 8)  # type: ignore[union-attr]
         is_product = _is_product(statement)
         may_join = not is_product and statement.action != "add_to"
         for index in [producer, recent][: may_join * (1 + is_near)]:

@@ -19,6 +19,7 @@ from .ir import BOOL, INT64, DType
 from .loops import (
     Draw,
     Formula,
+    Number,
     NumPyCall,
     Statement,
     converted,
@@ -181,26 +182,26 @@ class Plan:
     def _scatter(self, step: Value) -> None:
         fill, places, *rest = step.args
         operands = iter(rest)
-        pieces = [
-            (*self._formula(piece := next(operands), step.dtype), piece.shape,
-             [self._view(next(operands)) for _ in range(place.indices)])
-            for place in places
-        ]  # fmt: skip
+        pieces = []
+        for place in places:
+            piece = next(operands)
+            indices = [self._view(next(operands)) for _ in range(place.indices)]
+            pieces.append((*self._formula(piece, step.dtype), piece.shape, indices))
         formula, _, shape, indices = pieces[0]
         is_alike = len(shape) == len(step.shape) and not indices and 1 not in shape
         whole = new_view(step.shape, step.dtype, order_for(formula, shape) if is_alike else None)
         targets = [whole.seen_through(place.view) for place in places]
-        marks = np.zeros(step.size, bool)
-        for target in targets:
-            np.ndarray(target.shape, bool, marks, target.offset, target.strides)[...] = True
-        covered = np.count_nonzero(marks)
+        covered = _elements_in(targets)
         are_apart = covered == sum(math.prod(target.shape) for target in targets)
         are_apart &= not any(place.indices for place in places)
         adds = places[0].adds and not are_apart
         if adds or covered < step.size:
             self._fuse(Statement("store", whole, number(fill, step.dtype)), step.shape, [])
         filled = max(whole.buffer.writers, default=-1) + 1
-        for target, (formula, steps, _, indices) in zip(targets, pieces, strict=True):
+        work = [*zip(targets, pieces, strict=True)]
+        if are_apart:  # constants go last, to join the loop of a neighbour
+            work.sort(key=lambda pair: type(pair[1][0]) is Number)
+        for target, (formula, steps, _, indices) in work:
             if are_apart and covered == step.size and _moves_into(formula, target):
                 continue
             target = target.indexed(indices) if indices else target
@@ -253,6 +254,14 @@ def _named(slot: Slot, value: Value) -> View:
     view.buffer.name = f"{slot.holder}_{suffix}".rstrip("_")
     view.buffer.is_movable = False
     return view
+
+
+def _elements_in(views: list[View]) -> int:
+    """How many different elements of their one buffer these views have between them."""
+    marks = np.zeros(views[0].buffer.size, bool)
+    for view in views:
+        np.ndarray(view.shape, bool, marks, view.offset, view.strides)[...] = True
+    return int(np.count_nonzero(marks))
 
 
 def _moves_into(piece: Any, target: View) -> bool:

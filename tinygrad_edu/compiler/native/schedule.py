@@ -333,7 +333,9 @@ def _split(loop: Loop, threads: int, is_large: bool) -> tuple[int, int]:
         kept = [0]
     if threads == 1 or not kept:
         return 0, shape[0]
-    even = [axis for axis in kept if shape[axis] % threads == 0 or shape[axis] >= 8 * threads]
+    # Loops that cut along the same axis find their data in the same core's cache. Most often that
+    # is the batch: the first axis, unless it is a short one, as of an LSTM's four gates.
+    even = [a for a in kept if shape[a] >= 8 * threads or (shape[a] > 4 and not shape[a] % threads)]
     axis = even[0] if even else max(kept, key=shape.__getitem__)
     return axis, -(-shape[axis] // threads)
 
