@@ -18,7 +18,8 @@ def _norm(width):
 
 
 def _dense(x, weights):
-    return x @ next(weights) + next(weights)
+    rows = x.reshape(-1, x.shape[-1])  # XLA is quicker on a plain matrix
+    return (rows @ next(weights) + next(weights)).reshape(*x.shape[:-1], -1)
 
 
 def _normalised(x, weights, axis):
@@ -28,12 +29,12 @@ def _normalised(x, weights, axis):
 
 def cnn(channels, side, first, second, size, hidden, classes):
     def forward(weights, x):
-        x = x.transpose(0, 2, 3, 1)  # XLA is quickest with the channels last
+        x = x.transpose(0, 2, 3, 1)  # XLA's own layout has the channels last
         for _ in range(2):
             layout = "NHWC", "HWIO", "NHWC"
             x = lax.conv_general_dilated(x, next(weights), (1, 1), "SAME", None, None, layout)
             batch, height, width, _ = x.shape
-            # Its gradient is far quicker than that of `reduce_window`.
+            # Its gradient is quicker than that of `reduce_window`.
             x = x.reshape(batch, height // 2, 2, width // 2, 2, -1).max((2, 4))
             x = jax.nn.relu(x + next(weights))
         x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)
