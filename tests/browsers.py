@@ -1,8 +1,12 @@
 """Headless Chromium and Firefox behind the same few methods. Pages are opened as files."""
 
+import json
 import shutil
 import socket
+import subprocess
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -81,7 +85,9 @@ class Firefox(Browser):
         self.driver.navigate(url)
 
     def js(self, expression):
-        return self.driver.execute_script(f"return {expression}", sandbox=None)
+        return self.driver.execute_script(
+            "return window.eval(arguments[0])", [expression], sandbox=None
+        )
 
     def drag(self, start, end):
         mouse = self.driver.actions.sequence("pointer", "mouse", {"pointerType": "mouse"})
@@ -125,17 +131,23 @@ def firefox(folder):
     marionette = pytest.importorskip("marionette_driver.marionette")
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
-    driver = marionette.Marionette(
-        bin=path,
-        port=port,
-        headless=True,
-        workspace=str(folder),
-        gecko_log=str(folder / "firefox.log"),
-        app_args=["--remote-allow-system-access"],
-        prefs={"network.proxy.type": 0, "network.dns.disabled": True},  # offline
-    )
-    try:
-        driver.start_session()
-        yield Firefox(driver, folder)
-    finally:
-        driver.cleanup()
+    settings = {"marionette.port": port, "network.proxy.type": 0, "network.dns.disabled": True}
+    profile = Path(tempfile.mkdtemp(dir=folder))
+    lines = (f"user_pref({json.dumps(name)}, {json.dumps(to)});\n" for name, to in settings.items())
+    (profile / "user.js").write_text("".join(lines))
+    command = [
+        path,
+        "--headless",
+        "--marionette",
+        "--remote-allow-system-access",
+        "--profile",
+        profile,
+    ]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            driver = marionette.Marionette(port=port, socket_timeout=60, startup_timeout=60)
+            driver.start_session()
+            yield Firefox(driver, folder)
+            driver.delete_session()
+        finally:
+            process.kill()

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 
 import tinygrad_edu as tg
 from tinygrad_edu import nn
-from tinygrad_edu.viz.colors import GradientScale
+from tinygrad_edu.checks.reading import sources_of
+from tinygrad_edu.viz.colors import VERMILION, GradientScale
+from tinygrad_edu.viz.reading import ops_under
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -308,3 +310,172 @@ def test_rounding_noise_does_not_flatten_the_colours():
     scale = GradientScale([1e-17, 0.002, 0.03, 0.4, 1.0])
     assert len({scale.band(size) for size in (0.002, 0.03, 0.4, 1.0)}) == 4
     assert scale.band(1e-17) == scale.band(0.002)
+
+
+class Block(nn.Module):
+    def __init__(self):
+        self.norm1, self.norm2 = nn.LayerNorm(16), nn.LayerNorm(16)
+        self.qkv, self.out = nn.Linear(16, 48), nn.Linear(16, 16)
+        self.mlp = nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 16))
+
+    def forward(self, x):
+        q, k, v = self.qkv(self.norm1(x)).reshape(2, 9, 3, 2, 8).transpose(2, 0, 3, 1, 4)
+        x = x + self.out((tg.softmax(q @ k.mT / 3) @ v).swapaxes(1, 2).reshape(x.shape))
+        return x + self.mlp(self.norm2(x))
+
+
+def gpt(depth):
+    blocks = nn.Sequential(*(Block() for _ in range(depth)))
+    model = nn.Sequential(nn.Embedding(11, 16), blocks, nn.LayerNorm(16), nn.Linear(16, 11))
+    codes = np.arange(18).reshape(2, 9) % 11
+    return nn.cross_entropy(model(codes).reshape(18, 11), codes.ravel())
+
+
+class Residual(nn.Module):
+    def __init__(self, before, after):
+        self.conv1, self.bn1 = nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after)
+        self.conv2, self.bn2 = nn.Conv2d(after, after, 3, padding=1), nn.BatchNorm2d(after)
+        self.skip = nn.Identity() if before == after else nn.Conv2d(before, after, 1)
+
+    def forward(self, x):
+        return tg.relu(self.bn2(self.conv2(tg.relu(self.bn1(self.conv1(x))))) + self.skip(x))
+
+
+def resnet():
+    stages = [
+        nn.Sequential(Residual(c, 2 * c), *(Residual(2 * c, 2 * c) for _ in range(more)))
+        for c, more in [(1, 2), (2, 3), (4, 5), (8, 2)]
+    ]
+    features = nn.Sequential(*stages)(np.random.default_rng(0).normal(size=(2, 1, 8, 8)))
+    return nn.cross_entropy(nn.Linear(16, 10)(features.mean((2, 3))), [3, 7])
+
+
+def rnn(turns=100):
+    """The gradient of the state halves, or nearly, at each turn back."""
+    W, U = leaf(np.full((3, 5), 1e-3), "W"), leaf(np.eye(5) / 2, "U")
+    X, h = np.random.default_rng(0).normal(size=(turns, 8, 3)), np.zeros((8, 5))
+    for x in X:
+        h = tg.tanh(x @ W + h @ U)
+    return h.sum(), locals()
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: gpt(2), "Block × 2"),
+        (lambda: gpt(12), "Block × 12"),
+        (resnet, "Residual × 5"),
+        (lambda: rnn()[0], "turns 1 to 99"),
+    ],
+)
+def test_real_models_fit_a_page_with_nothing_left_out(make, expected):
+    tg.manual_seed(0)
+    loss = make()
+    loss.backward()
+    graph = tg.draw(loss)
+    assert fits_a_page(graph) and expected in texts(graph)
+    titles = {block[0] for block in blocks(graph)}
+    assert not {"center", "rescale", "nll_loss"} & titles
+    leaves = {id(n.notes): n for op in ops_under(loss, "") for n in sources_of(op) if not n.op}
+    counted = sum(
+        map(int, re.findall(r"(\d+) parameters", "|".join(texts(graph)).replace(",", "")))
+    )
+    assert counted == sum(n.value.size for n in leaves.values() if n.notes.name not in ("W", "U"))
+
+
+def test_a_loop_shows_its_last_turn_and_the_gradient_along_it():
+    loss, names = rnn(20)
+    loss.backward()
+    graph = tg.draw(loss, names=names)
+    titles = [next(text for text in block if len(text) > 1) for block in blocks(graph)]
+    assert sorted(titles) == ["add", "matmul", "matmul", "sum", "tanh", "turns 1 to 19"]
+    assert {"1.9e-6 at turn 1, 1 at turn 20", "with the same W, U", "X[0] … X[18]"} <= set(
+        texts(graph)
+    )
+    assert texts(tg.draw(loss, unfold=True)).count("tanh") == 20
+
+
+def test_the_same_ops_wired_otherwise_are_not_a_loop():
+    x = y = leaf(1.0)
+    for turn in range(12):
+        a, b = tg.sin(y), tg.cos(x)
+        y = a * (a if turn % 3 else b) + b
+    assert not any("× 12" in text for text in texts(tg.draw(y)))
+
+
+@pytest.mark.parametrize("target", ["LayerNorm", nn.LayerNorm, "1.1.norm2", ["2"]])
+def test_a_built_in_layer_unfolds(target):
+    loss = gpt(3)
+    assert "center" in texts(tg.draw(loss, unfold=target))
+
+
+def test_unfold_takes_layers_and_functions_and_names_what_it_could_take():
+    first, second = nn.Linear(2, 2), nn.Linear(2, 2)
+    loss = nn.cross_entropy(second(first(np.ones((1, 2)))), [1])
+    assert texts(tg.draw(loss, unfold=first)).count("linear") == 1
+    assert "log_softmax" in texts(tg.draw(loss, unfold=nn.cross_entropy))
+    with pytest.raises(ValueError, match="The graph has Linear, .*cross_entropy"):
+        tg.draw(loss, unfold="Conv2d")
+
+
+@pytest.mark.parametrize("kind", [list, np.array, tg.Tensor])
+@pytest.mark.parametrize("how", ["position", "keyword", "module"])
+def test_labels_are_drawn_as_they_were_given(kind, how):
+    scores, y = leaf(np.zeros((3, 4))), kind([2, 0, 3])
+    loss = {
+        "position": lambda: nn.cross_entropy(scores, y),
+        "keyword": lambda: nn.cross_entropy(scores, target=y, label_smoothing=0.1),
+        "module": lambda: nn.CrossEntropyLoss()(scores, y),
+    }[how]()
+    graph = tg.draw(loss, names={"y": y})
+    assert card(graph, "y")[-1] == "[2, 0, 3]" and len(parts(graph, "node")) == 4
+    assert ("label_smoothing=0.1" in texts(graph)) == (how == "keyword")
+
+
+def fills(graph, name):
+    node = next(node for node in parts(graph, "node") if name in texts(node))
+    return [polygon.get("fill") for polygon in node.iter(f"{SVG}polygon")]
+
+
+def test_large_tensors_show_what_relu_and_pooling_did():
+    x = leaf(np.random.default_rng(0).normal(size=(4, 1, 8, 8)), "x")
+    h = tg.relu(x)
+    flat = h.reshape(4, 64)
+    loss = nn.MaxPool2d(2)(flat.reshape(x.shape) + 1e-9 * x).sum()
+    loss.backward()
+    graph = tg.draw(loss, names=locals())
+    assert f"{np.mean(x.numpy() < 0):.0%} zero" in card(graph, "h") and "75% zero" in card(
+        graph, "h"
+    )
+
+    def is_blue(fill):
+        return fill.startswith("#") and int(fill[5:], 16) > int(fill[1:3], 16) + 15
+
+    assert any(map(is_blue, fills(tg.draw(x * 1), "x"))) and not any(
+        map(is_blue, fills(graph, "h"))
+    )
+    assert fills(graph, "flat").count(VERMILION) == 2  # a bar of zeros in each histogram
+
+
+def test_each_edge_shows_its_own_share():
+    h = leaf(1.0, "h")
+    y = h * 1000 + h * 0 + h / 1000
+    y.backward()
+    card_id = next(n for n in parts(tg.draw(y), "node") if "h" in texts(n)).get("id")
+    edges = re.findall(rf"{card_id} -> op.*", tg.draw(y).source)
+    assert len({re.search(r'color="(#\w+)"', edge)[1] for edge in edges}) == 3
+    assert "dashed" in edges[1]
+
+
+@pytest.mark.parametrize(
+    "loss", ["sys.stderr = None", "sys.stderr.close()", "os.close(2)", "os.closerange(0, 3)"]
+)
+def test_without_a_stderr(loss, tmp_path):
+    code = f"""import os, sys, tinygrad_edu as tg
+{loss}
+y = tg.Tensor(1.0, requires_grad=True) * 2
+tg.draw(y, 'graph.svg')
+tg.explain(y).save('steps.html')
+os._exit(0)"""
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, timeout=120).returncode == 0
+    assert "multiply" in (tmp_path / "graph.svg").read_text(encoding="utf-8")

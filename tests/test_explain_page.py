@@ -60,8 +60,8 @@ def reuse(name="x"):
 
 def mlp():
     tg.manual_seed(0)
-    model = nn.Sequential(*[m for _ in range(10) for m in (nn.Linear(8, 8), nn.Tanh())])
-    return tg.explain(model(np.linspace(-1, 1, 40).reshape(5, 8)).sum())
+    model = nn.Sequential(*[m for _ in range(10) for m in (nn.Linear(8, 8), nn.Sigmoid())])
+    return tg.explain(nn.mse_loss(model(np.linspace(-1, 1, 256).reshape(32, 8)), np.ones((32, 8))))
 
 
 def cnn():
@@ -124,12 +124,12 @@ def test_edges_show_what_they_carry_and_cards_their_running_total(browser):
 
     [(first, band), (second, same_band)] = carried()
     assert (first, second, band) == ("1", "1", same_band)
-    assert browser.texts("svg .waiting text") == ["h", "6", "grad 1 so far"]
+    assert browser.texts("svg .waiting text") == ["h", "value 6", "grad  1 so far"]
     assert "39" not in browser.text("svg")
     browser.press("End")
     assert [text for text, _ in carried()] == ["1", "1", "39", "6", "6"]
     assert carried()[3][1] == band != carried()[2][1]
-    assert "grad 13" in browser.texts("svg text") and browser.texts("svg .waiting") == []
+    assert "grad  13" in browser.texts("svg text") and browser.texts("svg .waiting") == []
     assert "3 * x" in browser.texts("svg .current text") and browser.text("dd.rule") == "grad * 3"
 
 
@@ -236,7 +236,7 @@ def test_the_dark_theme_reaches_the_picture(browser):
     for is_dark in (False, True):
         assert (brightness("body", "backgroundColor") < 60) == is_dark
         assert (brightness("svg .node polygon", "fill") < 100) == is_dark
-        assert (brightness("svg .heading", "fill") > 200) == is_dark
+        assert (brightness("svg .gradient", "fill") > 180) == is_dark
         browser.click("#theme")
 
 

@@ -58,23 +58,20 @@ def one_line(array: Array) -> str:
     return f"[shape {np.shape(array)}: {', '.join(summary(array))}]"
 
 
-def card_lines(array: Array, is_gradient: bool = False) -> list[str]:
-    """A value or a gradient as the step-through page writes it on a card."""
+def card_lines(array: Array, caption: str) -> list[str]:
+    """A "value" or a "grad" as the step-through page writes it on a card."""
     if not is_small(array):
-        is_whole = array.dtype.kind in "iu" and array.size
-        lines = [first_few(array)] if is_whole else summary(array, magnitude=is_gradient)
-        if is_gradient and lines[0].startswith("mean size"):
-            return [f"|grad| {number(size_of(array), 2)}"]
-        lines = [", ".join(lines)]
-    elif array.ndim < 2:
-        lines = [in_full(array)]
-    else:
+        if array.dtype.kind in "iu" and array.size:
+            return [first_few(array)]
+        text = ", ".join(summary(array, magnitude=caption == "grad"))
+        return [f"grad {text}".replace("grad mean size", "|grad|") if caption == "grad" else text]
+    lines = [in_full(array)]
+    if array.ndim == 2:
         cells = [[number(x, 3) for x in row] for row in array]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = [" ".join(map(str.rjust, row, widths)) for row in cells]
-    if is_gradient:
-        return [f"{'' if at else 'grad':5}{line}" for at, line in enumerate(lines)]
-    return lines
+    width = 6 if caption else 0
+    return [("" if at else caption).ljust(width) + line for at, line in enumerate(lines)]
 
 
 def size_of(gradient: Array) -> float:

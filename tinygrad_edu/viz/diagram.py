@@ -4,6 +4,7 @@ A block is one op or a folded part of the graph. A card is one tensor, or a bund
 """
 
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -46,12 +47,13 @@ class Graph:
         if part.kind == "op":
             return str(self.outline.ops[part.start].op)
         if part.kind == "loop":
-            turn = part.children[-1]
-            body = ", ".join(map(self.title, turn.children))
-            body = f"({body})" if turn.children[1:] else body
-            body = body if len(body) <= 30 else "loop"
-            return f"{body} × {len(part.children):,}"
+            return f"{self.turn_title(part)} × {len(part.children):,}"
         return counted(len(part), "op")
+
+    def turn_title(self, loop: Part) -> str:
+        titles = [self.title(part) for part in loop.children[-1].children]
+        title = f"({', '.join(titles)})" if titles[1:] else titles[0]
+        return title if len(title) <= 30 else "loop"
 
     def full_title(self, part: Part) -> str:
         return self.title(part) if part.callee is None else self.namer.call(part.callee)
@@ -149,11 +151,13 @@ class Diagram:
         if len(uses) == sum(len(users.get(member.source, ())) for member in card.members):
             return card.grad
         shares: dict[Node, Any] = {}
-        for node, position in uses:
+        for node, group in itertools.groupby(uses, operator.itemgetter(0)):
             if (grad := self.graph.gradient_of(node)) is None:
                 return None
-            source = node.inputs[position]
-            shares[source] = shares.get(source, 0) + sent_back(node, grad)[position]
+            sent = sent_back(node, grad)
+            for _, position in group:
+                source = node.inputs[position]
+                shares[source] = shares.get(source, 0) + sent[position]
         return _together(list(shares.values())) if shares else None
 
     def gradient_sizes(self) -> list[float]:
@@ -264,8 +268,6 @@ class Diagram:
                 block.title, block.details = graph.title(part), [name]
             if len(part) == 1:
                 block.details += window_options(graph.outline.ops[part.start].options)
-        if part.kind in ("layer", "loop", "section") and (size := _parameters_in(part)):
-            block.details.append(counted(size, "parameter"))
 
 
 def _leave_out_shared(turns: Block, given: dict[Block, list[Use]]) -> None:
@@ -314,8 +316,3 @@ def _first_title(graph: Graph, part: Part, end: int) -> str:
     while part.kind == "section":
         part = part.children[end]
     return graph.full_title(part)
-
-
-def _parameters_in(part: Part) -> int:
-    layers = {id(p.callee): p.callee for p in part.walk() if p.kind == "layer"}
-    return sum({id(p): p.size for layer in layers.values() for p in layer.parameters()}.values())

@@ -1,6 +1,5 @@
 """`draw`: the graph as a picture."""
 
-import bisect
 import functools
 import math
 from collections import Counter, defaultdict
@@ -13,7 +12,7 @@ from ..tensors import Tensor
 from .colors import GREY, LINES, GradientScale
 from .describing import counted, size_of
 from .diagram import Block, Card, Diagram, Edge, Graph
-from .folding import Folding
+from .folding import Folding, fullest
 from .labels import block_label, card_label, legend_label
 from .layout import Attributes, Layout
 from .markup import text
@@ -21,7 +20,7 @@ from .outline import Outline, Part
 from .reading import Namer, Names, ops_under, stored_gradient
 
 PAGE_WIDTH, PAGE_HEIGHT = 1500, 1100  # points
-_MOST_BLOCKS, _MOST_BLOCKS_ON_A_PAGE, _MOST_BLOCKS_WITH_PARAMETERS = 150, 60, 12
+_MOST_BLOCKS, _MOST_BLOCKS_ON_A_PAGE = 150, 60
 _ROW_WIDTH, _GAP, _MARGIN = 1400, 24, 12  # points
 _MOST_REMARKS = 5
 _FONT = "Arial,Liberation Sans,Helvetica,sans-serif"
@@ -77,11 +76,9 @@ def draw(
         most = max_ops or _MOST_BLOCKS
         result = picture(folding.unrolled(most, root) or folding.stages(most, root)[-1])
     else:
-        stages = folding.stages(_MOST_BLOCKS_ON_A_PAGE, root)
-        choices = [functools.partial(picture, opened) for opened in stages[len(stages) > 1 :]]
-        if len(Diagram(graph, root, stages[-1]).blocks) <= _MOST_BLOCKS_WITH_PARAMETERS:
-            choices.append(functools.partial(picture, stages[-1], True))
-        result = _fullest_that_fits(choices) if wrap else choices[-1]()
+        choices = folding.choices(root, _MOST_BLOCKS_ON_A_PAGE)
+        chosen = functools.cache(lambda at: picture(*choices[at]))
+        result = chosen(fullest(len(choices), lambda at: not wrap or _fits(chosen(at))))
         if wrap and not folding.demanded:  # even the barest picture of a tangle can be too large
             result.attr(size=f"{PAGE_WIDTH / 72:.2f},{PAGE_HEIGHT / 72 - 0.01:.2f}")
     if path is not None:
@@ -89,18 +86,9 @@ def draw(
     return result
 
 
-def _fullest_that_fits(choices: list[functools.partial[Digraph]]) -> Digraph:
-    """Each choice is larger than the one before. The first is taken if none fits."""
-    picture = functools.cache(lambda at: choices[at]())
-
-    def overflows(at: int) -> bool:
-        width, height = picture(at).measure()[0]
-        return width + 2 * _MARGIN > PAGE_WIDTH or height + 2 * _MARGIN > PAGE_HEIGHT
-
-    last = len(choices) - 1
-    if last and overflows(last):
-        last = bisect.bisect_left(range(last), True, lo=1, key=overflows) - 1
-    return picture(last)
+def _fits(picture: Digraph) -> bool:
+    width, height = picture.measure()[0]
+    return width + 2 * _MARGIN <= PAGE_WIDTH and height + 2 * _MARGIN <= PAGE_HEIGHT
 
 
 class _Print:
@@ -180,7 +168,9 @@ def _notes(diagram: Diagram, findings: list[Finding]) -> defaultdict[Block | Car
     """Each finding, on its op or on the fold that hides its op."""
     marks: Counter[tuple[Block | Card, str]] = Counter()
     for finding in findings:
-        place = diagram.place_of(finding.node.node)
+        place = diagram.place_of(finding.origin)
+        if place is None and finding.origin.op is None:
+            continue  # a parameter that the output does not reach is only listed
         if place is None:
             raise ValueError(
                 f"the finding at {finding.op} belongs to another graph: "

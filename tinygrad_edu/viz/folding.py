@@ -1,13 +1,19 @@
 """Choosing which parts of a graph a picture opens, and which stay one block."""
 
+import bisect
 import heapq
 import operator
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from .outline import Outline, Part, is_made_of_layers
 from .reading import Namer, is_built_in, title_of
+
+
+class Choice(NamedTuple):
+    opened: set[Part]
+    with_parameters: bool = False
 
 
 class Folding:
@@ -34,21 +40,22 @@ class Folding:
         blocks = 1 + sum(len(part.children) - 1 for part in opened)
         return opened if blocks <= most_blocks else None
 
-    def inside(self, part: Part, most_blocks: int) -> set[Part]:
-        """What is open in the page's view of this part. There a loop is all open or all shut."""
-        if part.kind == "op" or not part.children:
-            return set()
-        around = through(part) if part.callee is not None else [part]
-        return {*around, *self.stages(most_blocks, around[-1], unroll=True)[-1]}
+    def choices(self, root: Part, most_blocks: int, unroll: bool = False) -> list[Choice]:
+        """Ever fuller pictures of the inside of `root`. The last gives parameters their cards."""
+        *outer, inner = through(root)
+        stages = self.stages(most_blocks, inner, unroll)
+        choices = [Choice({*outer, *opened}) for opened in stages if inner in opened]
+        choices = choices or [Choice(set(outer))]
+        return [*choices, Choice(choices[-1].opened, with_parameters=True)]
 
     def stages(self, most_blocks: int, root: Part, unroll: bool = False) -> list[set[Part]]:
         """Ever more open pictures, from the outside in. A loop opens its last turn, or all."""
         demanded = set() if unroll else self.demanded
         stages, blocks = [demanded], 1
-        seen: Counter[int] = Counter()
-        queue = [(False, 0, 0, 0, root)]
+        variants: defaultdict[int, dict[int, int]] = defaultdict(dict)  # of each pattern
+        queue, previous = [(False, 0, 0, 0, 0, root)], -1
         while queue:
-            _, level, _, _, part = heapq.heappop(queue)
+            _, level, *_, part = heapq.heappop(queue)
             opening, inner = [part], part.children
             if part.kind == "loop":
                 turns = inner if unroll else [t for t in inner if t in demanded] or inner[-1:]
@@ -58,10 +65,14 @@ class Folding:
                 continue
             blocks += more
             if part not in demanded:
-                stages.append(stages[-1] | {*opening})
+                is_twin = part.kind != "section" and part.exact_pattern == previous
+                stages.append((stages.pop() if is_twin else stages[-1]) | {*opening})
+                previous = part.exact_pattern
             for child in filter(self.allows, inner):
-                seen[child.pattern] += 1  # so that one of each kind opens before a second does
-                rank = level + (child.kind != "section"), seen[child.pattern], child.start
+                # One of each pattern opens before a second does, and twins open together.
+                seen = variants[child.pattern]
+                variant = seen.setdefault(child.exact_pattern, len(seen))
+                rank = level + (child.kind != "section"), variant, child.exact_pattern, child.start
                 heapq.heappush(queue, (child not in demanded, *rank, child))
         return stages
 
@@ -109,9 +120,16 @@ class Folding:
         )
 
 
+def fullest(count: int, fits: Callable[[int], bool]) -> int:
+    """The last of `count` ever larger pictures that fits, or else the first."""
+    if count == 1 or fits(count - 1):
+        return count - 1
+    return bisect.bisect_left(range(count - 1), True, lo=1, key=lambda at: not fits(at)) - 1
+
+
 def through(part: Part) -> list[Part]:
     """The part, and the function that it does no more than call, as LayerNorm does layer_norm."""
-    if len(part.children) == 1 and part.kind != "turn" and part.children[0].kind == "function":
+    if len(part.children) == 1 and part.callee is not None and part.children[0].kind == "function":
         return [part, *through(part.children[0])]
     return [part]
 

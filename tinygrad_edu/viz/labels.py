@@ -9,6 +9,7 @@ import numpy as np
 from ..core import Array, Shape
 from .colors import FILLS, GRADIENT, GREY, INK, LINES, VERMILION, GradientScale
 from .describing import (
+    counted,
     first_few,
     in_full,
     is_small,
@@ -20,6 +21,7 @@ from .describing import (
 )
 from .diagram import Block, Card
 from .markup import LARGE, SMALL, cell, row, table, text
+from .outline import Part
 from .thumbnails import bars, heat_map, histogram, place_of_map
 
 _MOST_BARS, _WIDTH_OF_BARS = 50, 150
@@ -83,6 +85,8 @@ def block_label(block: Block, trend: list[float], notes: Sequence[str]) -> str:
     """The title and the details. With several operands, a numbered port for each, in order."""
     lines = [text(block.title, bold=True, size=LARGE)]
     lines += [text(detail, size=SMALL) for detail in block.details]
+    if size := _parameters_in(block.part):
+        lines.append(text(counted(size, "parameter"), size=SMALL))
     if trend:
         heights = trend_heights(trend, _MOST_BARS)
         lines.append(text("gradient at each turn, log scale", GRADIENT, size=SMALL))
@@ -102,6 +106,11 @@ def block_label(block: Block, trend: list[float], notes: Sequence[str]) -> str:
     ] or [row(cell(body, colspan=2, cellpadding=padding))]
     fill = "#e4e9ee" if block.part.kind in ("op", "function") else "#d5efe6"
     return f"<{table(rows + _notes(notes), style='rounded', bgcolor=fill, **_frame(notes, INK))}>"
+
+
+def _parameters_in(part: Part) -> int:
+    layers = {id(inner.callee): inner.callee for inner in part.walk() if inner.kind == "layer"}
+    return sum({id(p): p.size for layer in layers.values() for p in layer.parameters()}.values())
 
 
 def legend_label(kinds: Iterable[str], scale: GradientScale, remarks: Sequence[str]) -> str:

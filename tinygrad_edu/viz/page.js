@@ -56,14 +56,16 @@ function writeStep({ title, lines, tensor, targets }) {
   byId("title").textContent = title;
   byId("lines").replaceChildren();
   const opens = { incoming: [tensor], to: [...targets] };
+  const head = add(byId("lines"), "div", "head");
   let group;
   for (const [caption, text] of lines) {
-    if (!caption.startsWith(" ")) group = add(byId("lines"), "dl", caption);
+    const parent = ["inside", "incoming"].includes(caption) ? head : byId("lines");
+    if (!caption.startsWith(" ")) group = add(parent, "dl", caption);
     add(group, "dt", "", caption.trim());
     const line = add(group, "dd", caption.trim(), text), id = opens[caption]?.shift();
     if (id == null) continue;
     line.append("  ");
-    addButton(line, "open", () => openTensor(id), "link").title = `Open ${tensors[id].heading}`;
+    addButton(line, "open", () => openTensor(id), "link").title = `Open ${tensors[id].label}`;
   }
   byId("step").scrollTop = 0;
 }
@@ -80,7 +82,7 @@ function writeList() {
   }, number === current ? "current" : "");
   if (first > 1) entry(first - 1, "earlier steps…");
   for (let number = first; number <= last; number++) {
-    const text = `${number}. ${steps[number - 1].summary}`;
+    const text = `${number}. ${steps[number - 1].title.replace(/.*?: /, "")}`;
     entry(number, text).title = text;
   }
   if (last < steps.length) entry(last + 1, "later steps…");
@@ -128,7 +130,7 @@ function writePath(trail) {
   const loop = trail.findLast(({ block }) => block?.trend);
   if (loop) writeTurns(path, loop.block, loop.view);
   const block = trail.at(-1).view.blocks.find(block => holds(block, current));
-  if (block?.views.length) addButton(path, `Unfold ${block.kind}`, () => unfold(block)).id = "unfold";
+  if (block?.views.length) addButton(path, "Unfold", () => unfold(block)).id = "unfold";
 }
 
 function writeTurns(path, loop, view) {
@@ -143,7 +145,7 @@ function writeTurns(path, loop, view) {
     const chosen = clamp(Math.floor((event.clientX - left) / width * count), 0, count - 1);
     go(views[loop.views[chosen]].first);
   };
-  add(path, "span", "", loop.trend.text);
+  add(path, "span", "trend", `|grad| ${loop.trend.text}`);
 }
 
 // ---- The picture: Graphviz has placed empty shapes, which are filled in at each step
@@ -203,9 +205,9 @@ function drawBlock(node, block) {
   onActivate(badge, () => unfold(block));
 }
 
-function drawCard(node, { kind, label, value, totals, blank }) {
+function drawCard(node, { kind, label, value, totals }) {
   const arrived = totals.findLastIndex(([number]) => number <= current);
-  const gradient = arrived < 0 ? Array(blank).fill("") : totals[arrived][1];
+  const gradient = arrived < 0 ? totals.at(-1)?.[1].map(() => "") ?? [] : totals[arrived][1];
   node.classList.add(kind);
   node.classList.toggle("waiting", 0 <= arrived && arrived < totals.length - 1);
   write(node, [
@@ -215,18 +217,19 @@ function drawCard(node, { kind, label, value, totals, blank }) {
   ], label ? "start" : "middle");
 }
 
-function drawEdge(parts, [ready, band, text, isLabelled]) {
-  const passed = ready !== null && ready <= current;
+function drawEdge(parts, { ready, band, text, side }) {
+  const passed = ready <= current;
   for (const part of parts) {
     if (band) part.classList.toggle(band, passed);
     for (const old of part.querySelectorAll("text, title")) old.remove();
     if (passed) add(part, "title", "", `carries ${text}`);
     const path = part.querySelector("path");
-    if (!passed || !isLabelled || !path || !part.querySelector("polygon")) continue;
+    if (!passed || !side || !path || !part.querySelector("polygon")) continue;
     const length = path.getTotalLength(), { x, y } = path.getPointAtLength(length / 2 + 3);
-    if (narrow.matches) add(part, "text", "", text, { x: x + 6, y: y + 4 });
-    else if (text.length * CHARACTER_WIDTH < length + 8) {
-      add(part, "text", "", text, { x, y: y - 6, "text-anchor": "middle" });
+    if (narrow.matches) {
+      add(part, "text", "", text, { x: x + 6 * side, y: y + 4, "text-anchor": side < 0 ? "end" : "start" });
+    } else if (text.length * CHARACTER_WIDTH < length + 8) {
+      add(part, "text", "", text, { x, y: y + 5 + 11 * side, "text-anchor": "middle" });
     }
   }
 }
@@ -303,7 +306,7 @@ picture.addEventListener("touchmove", event => {
 
 function openTensor(id) {
   const tensor = tensors[id], body = byId("tensor-body");
-  byId("tensor-name").textContent = tensor.heading;
+  byId("tensor-name").textContent = tensor.label || "constant";
   body.replaceChildren();
   const jumps = add(body, "p");
   for (const [number, text] of tensor.jumps) {
@@ -323,12 +326,12 @@ function openTensor(id) {
   function writeArrays() {
     const start = lists.reduce((at, list, axis) => at * outer[axis] + list.selectedIndex, 0) * rows * columns;
     arrays.replaceChildren();
-    for (const { caption, summary, bytes } of tensor.arrays) {
+    for (const [caption, summary, bytes] of tensor.arrays) {
       const all = new Float64Array(Uint8Array.from(atob(bytes), c => c.charCodeAt(0)).buffer);
       const part = add(arrays, "div"), line = add(part, "p");
       add(line, "b", "", caption);
       line.append(summary);
-      writeMatrix(part, all.subarray(start, start + rows * columns), columns, tensor.kept.length);
+      writeMatrix(add(part, "div", "matrix"), all.subarray(start, start + rows * columns), columns, tensor.kept.length);
     }
   }
   writeArrays();

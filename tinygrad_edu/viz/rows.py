@@ -6,7 +6,7 @@ from collections.abc import Callable
 from .diagram import Block, Card, Diagram
 
 _COST_OF_A_CUT_EDGE, _COST_OF_A_CUT_BOX = 0.15, 0.05  # against 1 for a row that is left empty
-_TAG_WIDTH = 60  # points
+_TAG_WIDTH = 54  # points
 
 
 def into_rows(

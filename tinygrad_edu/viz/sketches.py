@@ -7,7 +7,7 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from ..rendering import Digraph
 from .diagram import Block, Card, Diagram, Edge
@@ -16,8 +16,8 @@ from .markup import cell, row, table
 from .outline import Part
 
 _CHARACTER_WIDTH, _LINE_HEIGHT = 8.45, 17  # pixels, for the 14-pixel monospace text of page.css
-_ROW_WIDTH = 1400
-_GAP, _GAP_FOR_A_NUMBER, _MOST_BLOCKS_WITH_ROOM = 24, 60, 6
+_ROW_WIDTH, _ROOM = 1460, (1470, 412)  # the second fills a 1280 × 720 window with 12-pixel text
+_GAP, _GAP_FOR_A_NUMBER, _MOST_BLOCKS_WITH_ROOM = 18, 60, 6
 _NOT_SHAPES = re.compile(r"<!--.*?-->|<title>.*?</title>|\n", re.S)
 
 
@@ -47,10 +47,19 @@ class Sketch:
         # For each class edge0, edge1...: its card and its edges, by their places in the diagram.
         self.lines: dict[tuple[int, tuple[int, ...] | None], int] = {}
 
-    def make_room(self, id: str, lines: list[str]) -> None:
-        width, height = self._room[id]
-        widest = _CHARACTER_WIDTH * max(map(_columns, lines), default=0)
-        self._room[id] = max(width, widest + 12), max(height, _LINE_HEIGHT * len(lines) + 6)
+    def make_room(self, diagram: Diagram, lines_of: Callable[[Card], list[str]]) -> None:
+        """Grow the shapes until they can hold this diagram's text too."""
+        texts = {card.id: lines_of(card) for card in diagram.cards}
+        texts |= {block.id: [block.title, *block.details] for block in diagram.blocks}
+        texts |= {f"box{at}": [diagram.box_title(box)] for at, box in enumerate(diagram.boxes)}
+        for name, lines in texts.items():
+            width, height = self._room[name]
+            widest = _CHARACTER_WIDTH * max(map(_columns, lines))
+            self._room[name] = max(width, widest + 12), max(height, _LINE_HEIGHT * len(lines) + 6)
+
+    def fits(self) -> bool:
+        width, height = Layout(self._diagram, self, _ROW_WIDTH).graph.measure()[0]
+        return width <= _ROOM[0] and height <= _ROOM[1]
 
     def pictures(self) -> list[str]:
         """In rows for a wide screen, and from top to bottom for a phone."""
@@ -61,12 +70,12 @@ class Sketch:
         return pictures
 
     def graph(self) -> Digraph:
-        gap = self._gap if self._direction == "LR" else _GAP + 6
+        gap = self._gap if self._direction == "LR" else _GAP + 12
         return Digraph(
             graph_attr={"rankdir": self._direction, "ranksep": _inches(gap), "nodesep": "0.12"}
             | {"pad": "0.14", "bgcolor": "transparent"},
             node_attr={"shape": "box", "label": "", "fixedsize": "true"},
-            edge_attr={"arrowsize": "0.7"},
+            edge_attr={"arrowsize": "0.6"},
         )
 
     def card(self, card: Card) -> Attributes:

@@ -11,13 +11,13 @@ from ..core.backprop import broadcast_axes
 from ..core.mode import Sent
 from ..nn import Module
 from ..tensors import Tensor, tensor_at
-from .describing import card_lines, counted, one_line, options_of
+from .describing import card_lines, counted, is_small, one_line, options_of
 from .diagram import Graph
 from .outline import Part
 from .reading import calls_around
 from .rule_text import Named, rule_texts
 
-_MOST_LISTED = 6  # operands, waiting tensors, or steps waited for
+_MOST_OPERANDS, _MOST_LISTED = 6, 4  # the second of waiting tensors, or of steps waited for
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,8 +57,8 @@ class Narrator(Observer):
             return
         number, name = self.number(at), self._name(node)
         operands = self._operands(self.graph.outline.leaves[at], node)
-        shown = [operand.label for operand in operands[:_MOST_LISTED]]
-        shown += ["…"] * (len(operands) > _MOST_LISTED) + options_of(node.options)
+        shown = [operand.label for operand in operands[:_MOST_OPERANDS]]
+        shown += ["…"] * (len(operands) > _MOST_OPERANDS) + options_of(node.options)
         title = f"Step {number} of {len(self._ops)}: {name} = {node.op}({', '.join(shown)})"
 
         lines = self._inside(node)
@@ -109,10 +109,11 @@ class Narrator(Observer):
     def _arrive(self, source: Node, gradient: Array, number: int) -> str:
         count, before = self._waiting.pop(source, (0, None))
         total = gradient if before is None else before + gradient
-        sum_text = "" if before is None else f"{one_line(before)} + {one_line(gradient)} = "
+        is_sum = before is not None and is_small(total)
+        sum_text = f"{one_line(before)} + {one_line(gradient)} = " if is_sum else ""
         text = f"gradient of {self._name(source)} = {sum_text}{one_line(total)}"
         expected = len(self.graph.outline.users[source])
-        self.totals[source][number] = card_lines(total, is_gradient=True)
+        self.totals[source][number] = card_lines(total, "grad")
         if count + 1 < expected:
             self._waiting[source] = count + 1, total
             return f"{text} so far, from {count + 1} of its {expected} uses"
