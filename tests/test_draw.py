@@ -213,7 +213,7 @@ def test_a_long_chain_is_one_turn_and_a_count():
 
 
 def test_the_inputs_of_a_wide_op_share_a_card():
-    assert "5,000 × tensor" in texts(tg.draw(tg.stack([*map(leaf, range(5000))])))
+    assert "5,000 × scalar" in texts(tg.draw(tg.stack([*map(leaf, range(5000))])))
     assert len(parts(tg.draw(tg.stack([leaf(i) * 2 for i in range(5000)])), "node")) < 12
 
 
@@ -414,7 +414,7 @@ def test_unfold_takes_layers_and_functions_and_names_what_it_could_take():
     loss = nn.cross_entropy(second(first(np.ones((1, 2)))), [1])
     assert texts(tg.draw(loss, unfold=first)).count("linear") == 1
     assert "log_softmax" in texts(tg.draw(loss, unfold=nn.cross_entropy))
-    with pytest.raises(ValueError, match="The graph has Linear, .*cross_entropy"):
+    with pytest.raises(ValueError, match=r"The graph has Linear, .*cross_entropy"):
         tg.draw(loss, unfold="Conv2d")
 
 

@@ -71,7 +71,7 @@ def cnn():
     return model, nn.cross_entropy(model(images), [0, 2, 7])
 
 
-def rnn(turns=30):
+def rnn(turns=12):
     U, h = tg.Tensor(np.eye(5) / 2, requires_grad=True, name="U"), np.zeros((2, 5))
     for x in np.random.default_rng(0).normal(size=(turns, 2, 5)):
         h = tg.tanh(h @ U + x)

@@ -141,7 +141,7 @@ def subscript(index: Any) -> str:
 
 def option_text(option: Any) -> str:
     if isinstance(option, np.ndarray | np.generic) and option.dtype.kind in "biuf":
-        return one_line(option)
+        return one_line(np.asarray(option))
     if isinstance(option, slice):
         parts = (option.start, option.stop, option.step)
         return ":".join("" if part is None else str(part) for part in parts).removesuffix(":")

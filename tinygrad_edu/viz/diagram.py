@@ -53,7 +53,8 @@ class Graph:
     def turn_title(self, loop: Part) -> str:
         titles = [self.title(part) for part in loop.children[-1].children]
         title = f"({', '.join(titles)})" if titles[1:] else titles[0]
-        return title if len(title) <= 30 else "loop"
+        is_plain = all(part.kind != "section" for part in loop.children[-1].children)
+        return title if is_plain and len(title) <= 30 else "loop"
 
     def full_title(self, part: Part) -> str:
         return self.title(part) if part.callee is None else self.namer.call(part.callee)
@@ -76,9 +77,9 @@ class Card:
     def shape(self) -> str:
         """With the count of a bundle, and the dtype of floats other than float64."""
         shapes, dtype = {member.data.shape for member in self.members}, self.data.dtype
-        shape = str(shapes.pop() or "") if len(shapes) == 1 else ""
+        shape = str(shapes.pop() or "") if len(shapes) == 1 else "tensor"
         if len(self.members) > 1:
-            shape = f"{len(self.members):,} × {shape or 'tensor'}"
+            shape = f"{len(self.members):,} × {shape or 'scalar'}"
         return f"{shape} {dtype if dtype.kind == 'f' and dtype != np.float64 else ''}".strip()
 
     @cached_property
@@ -168,7 +169,7 @@ class Diagram:
 
     def _blocks(self, part: Part, boxes: list[Part]) -> Iterator[Block]:
         if part not in self._opened:
-            yield Block(part, boxes, loop=part if part.kind == "loop" else None)
+            yield Block(part, boxes, loop=_main_loop(part))
         elif part.kind == "loop" and not self._opened.issuperset(part.children):
             yield from self._turns(part, [*boxes, part])
         else:
@@ -211,7 +212,7 @@ class Diagram:
         between: defaultdict[Any, list[Operand]] = defaultdict(list)
         for operand, blocks in readers.items():
             between[self._kind(operand), makers.get(operand), *blocks].append(operand)
-        card_of = {}
+        card_of: dict[Operand, Card] = {}
         for (kind, maker, *ends), group in between.items():
             in_loop = any(block and block.part.kind == "loop" for block in (maker, *ends))
             for members in _bundles(group, in_loop):
@@ -270,6 +271,14 @@ class Diagram:
                 block.details += window_options(graph.outline.ops[part.start].options)
 
 
+def _main_loop(part: Part) -> Part | None:
+    """The loop that a folded block charts: itself, or the longest in a layer such as an LSTM."""
+    if part.kind != "layer":
+        return part if part.kind == "loop" else None
+    loops = [inner for inner in part.walk() if inner.kind == "loop"]
+    return max(reversed(loops), key=lambda loop: len(loop.children), default=None)
+
+
 def _leave_out_shared(turns: Block, given: dict[Block, list[Use]]) -> None:
     """What every turn of a loop reads is joined to the open turn alone, and listed on the rest."""
     open_turn = (block for block in given if turns.boxes[-1] in block.boxes and not block.title)
@@ -288,7 +297,7 @@ def _bundles(operands: list[Operand], in_loop: bool) -> list[list[Operand]]:
         return [[operand] for operand in operands]
     by_shape = defaultdict(list)
     for operand in operands:
-        by_shape[np.shape(operand.data)].append(operand)
+        by_shape[operand.data.shape, operand.name is None].append(operand)
     bundles = []
     for alike in by_shape.values():
         bundles += [alike] if len(alike) >= _FEWEST_IN_A_BUNDLE else [[one] for one in alike]
@@ -305,8 +314,8 @@ def _together(arrays: list[Any]) -> Array:
 
 def _formula(node: Any, edges: list[Edge]) -> list[str]:
     """An operator between its operands' names, with a square for one that has no short name."""
-    labels = [edge.card.members[0].label for edge in edges]
-    labels = [label if label and len(label) <= _LONGEST_OPERAND else "□" for label in labels]
+    names = (edge.card.members[0].label for edge in edges)
+    labels = [name if name and len(name) <= _LONGEST_OPERAND else "□" for name in names]
     if not node.op.traits.sign or len(labels) != 2 or labels == ["□", "□"]:
         return []
     return [f" {node.op.traits.sign} ".join(labels)]

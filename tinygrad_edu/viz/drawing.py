@@ -129,7 +129,7 @@ class _Print:
         return {"label": self._labels[block], "tooltip": " "}
 
     def box(self, parts: list[Part], level: int) -> Attributes:
-        named = [part for part in parts if part.kind == "loop" or part is parts[-1]]
+        named = [part for part in parts if part.callee is None or part is parts[-1]]
         titles = [text(self._diagram.box_title(p), bold=p.kind == "loop") for p in named]
         label = text("  ›  ").join(titles)
         if parts[-1].kind in ("loop", "turn"):

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from ..rendering import literal
 from .colors import INK
 
-# Points. These are whole pixels, at which Graphviz measures text as wide as a browser sets it.
-SMALL, LARGE = 10.5, 13.5
+SMALL, LARGE = 11, 14  # points. At 10 or 13, Graphviz leaves less room than a browser needs
 
 
-def text(words: str, color: str = INK, bold: bool = False, size: float = 12) -> str:
+def text(words: str, color: str = INK, bold: bool = False, size: int = 12) -> str:
     """The one door through which text enters a label."""
     inner = f"<b>{literal(words)}</b>" if bold else literal(words)
     return f'<font color="{color}" point-size="{size}">{inner}</font>'

@@ -11,6 +11,8 @@ from .describing import in_full
 from .outline import Outline, Part
 from .reading import Namer, arguments_of, fresh_names, identity
 
+_MOST_PARAMETER_CARDS = 4  # beside one folded layer
+
 
 @dataclass(eq=False)
 class Operand:
@@ -109,7 +111,8 @@ class Operands:
             u for u in given if is_loss or u.node or u.operand.is_labels or u.operand in self._named
         ]
         parameters = [u for u in uses if identity(u.operand.source) in weights]
-        return (kept or given[:1]) + (parameters if with_parameters else [])
+        has_room = with_parameters and len(weights) <= _MOST_PARAMETER_CARDS
+        return (kept or given[:1]) + (parameters if has_room else [])
 
     def _argument(self, role: str, given: Any) -> Operand | None:
         if not _is_data(given) or (isinstance(given, Node) and given.requires_grad):

@@ -85,7 +85,7 @@ class Outline:
         def call_of(at: int) -> Call | None:
             return self._calls[at][level] if level < len(self._calls[at]) else None
 
-        parts = []
+        parts: list[Part] = []
         for _, group in itertools.groupby(span, lambda at: id(call_of(at))):
             members = list(group)
             if (call := call_of(members[0])) is None:

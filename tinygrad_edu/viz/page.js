@@ -425,4 +425,4 @@ new ResizeObserver(() => {
   room = size;
   shown = null;
   drawView(trailTo(current).at(-1).view);
-}).observe(picture);
+}).observe(picture, { box: "border-box" });

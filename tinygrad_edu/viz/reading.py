@@ -100,7 +100,7 @@ class Namer:
                     self._rows.setdefault(id(owner), []).append((str(name), data))
         self._paths: dict[int, str] = {}
         called = {id(model): model for node in ops for model in modules_in(node.scope)[:1]}
-        models = self._models(called, names.values())
+        models = [m for m in self._models(called, names.values()) if m.parameters() or m.children()]
         for count, model in enumerate(models, start=1):
             prefix = self._variables.get(id(model), f"{type(model).__name__}{count}")
             paths = paths_in(model)

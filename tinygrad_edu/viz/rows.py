@@ -56,7 +56,7 @@ def _cheapest_breaks(fullness: Callable[[int, int], float], costs: list[float]) 
     """The columns at which rows start, by dynamic programming as for a paragraph."""
     best: list[tuple[float, list[int]]] = [(0.0, [])]
     for stop in range(1, len(costs) + 1):
-        choices = []
+        choices: list[tuple[float, list[int]]] = []
         for start in reversed(range(stop)):
             if fullness(start, stop) > 1 and choices:
                 break

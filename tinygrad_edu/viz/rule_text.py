@@ -75,7 +75,7 @@ def _texts(
         given, options = [*inner.args, *given], inner.keywords | options
         inner = inspect.unwrap(inner.func)
     function = inner if inspect.isroutine(inner) else type(inner).__call__
-    code = getattr(function, "__code__", None)
+    code: Any = getattr(function, "__code__", None)
     template = code and _template(code, code.co_filename)
     if template is None or is_built_in(function):
         with suppress(Exception):  # a rule may use anything in NumPy, and the sweep did run it

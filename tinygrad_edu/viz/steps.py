@@ -109,8 +109,9 @@ class Narrator(Observer):
     def _arrive(self, source: Node, gradient: Array, number: int) -> str:
         count, before = self._waiting.pop(source, (0, None))
         total = gradient if before is None else before + gradient
-        is_sum = before is not None and is_small(total)
-        sum_text = f"{one_line(before)} + {one_line(gradient)} = " if is_sum else ""
+        sum_text = ""
+        if before is not None and is_small(total):
+            sum_text = f"{one_line(before)} + {one_line(gradient)} = "
         text = f"gradient of {self._name(source)} = {sum_text}{one_line(total)}"
         expected = len(self.graph.outline.users[source])
         self.totals[source][number] = card_lines(total, "grad")

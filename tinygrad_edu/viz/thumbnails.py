@@ -70,8 +70,8 @@ def bars(heights: Sequence[float], colors: Sequence[str], width: int = _BAR_WIDT
 
 def _scaled(array: Array) -> Array:
     """Divided by its largest magnitude, so that nothing overflows, and with 0 for NaN."""
-    finite = np.where(np.isfinite(array), array, 0).astype(float)
-    return finite / (np.abs(finite).max() or 1)
+    finite: Array = np.where(np.isfinite(array), array, 0).astype(float)
+    return finite / float(np.abs(finite).max() or 1)
 
 
 def _patch(width: int, height: int, color: str | None = None) -> str:
