@@ -26,4 +26,5 @@ fmod = register_op(
     np.fmod,
     lambda grad, output, x, y: grad,
     lambda grad, output, x, y: -grad * trunc(x / y),
+    wording=["{grad}", "-{grad} * trunc({0} / {1})"],
 )

@@ -23,8 +23,12 @@ def into_rows(
     # Each column of blocks has a column of cards before it, and another after it.
     given, own, made = [0.0] * (count + 1), [0.0] * count, [0.0] * count
     for block, at in column.items():
-        given[at] = max([given[at], *(width_of(e.card) for e in block.inputs if not e.card.maker)])
-        own[at] = max(own[at], width_of(block))
+        leaves = max([0, *(width_of(edge.card) for edge in block.inputs if not edge.card.maker)])
+        given[at] = max(given[at], leaves)
+        # The parameters of a box's first block cannot share the column before the box.
+        makers = filter(None, (edge.card.maker for edge in block.inputs))
+        is_first = any(block.boxes[-1] not in maker.boxes for maker in makers if block.boxes)
+        own[at] = max(own[at], width_of(block) + leaves * is_first)
         made[at] = max([made[at], *map(width_of, block.outputs)])
     ends = [0, *itertools.accumulate(own[at] + max(made[at], given[at + 1]) for at in range(count))]
 
