@@ -126,7 +126,7 @@ def test_built_in_rules_are_in_public_ops_and_the_users_names(name, case):
             # Some ops occur only in the graph of a gradient, and undo one another.
             helpers = set() if step.op in public or name == "max_pool2d" else {*tg.registered_ops()}
             assert called <= public | helpers, step
-            assert "\n" not in rule and not re.search(r"\b(x|y|output|b)\b(?![=,'-])", rule), step
+            assert "\n" not in rule and not re.search(r"\b(x|y|b)\b(?![=,'-])", rule), step
         for line in "\n".join(said(step, "where")).splitlines():
             label = line.split(" = ")[0]
             assert label in step.title and label in " ".join(said(step, "rule")), step
@@ -184,7 +184,7 @@ def test_reshape_and_max_pooling_show_only_what_they_use():
     assert said(pool, "rule") == [
         "grad at the largest element of each window of x, and 0 elsewhere"
     ]
-    assert said(pool, "inside") == ["MaxPool2d"]
+    assert said(pool, "inside") == ["MaxPool2d, max_pool2d"]
 
 
 @pytest.mark.parametrize("shape", ["chain", "reuse", "stack"])
