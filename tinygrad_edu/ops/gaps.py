@@ -11,11 +11,14 @@ A decomposition is one array here, with the values in its first row and the vect
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from ..core import Array, Op, value_of
+
+Tops: TypeAlias = Callable[[Array, Array], Array]  # linear in the vectors' gradient
+Gaps: TypeAlias = Callable[[Array], Array]  # linear in the row of values
 
 
 class Downstream(Protocol):
@@ -53,50 +56,66 @@ def rounding_error(x: Array) -> Array:
     return 32 * np.finfo(x.dtype).eps * largest(x)
 
 
-def over_gaps(
-    tops: Callable[[Array, Array], Array],
-    gaps: Callable[[Array], Array],
-    grad: Array,
-    output: Array,
-    may_turn: bool = False,
-) -> Array:
+def _closeness(values: Array) -> Array:
+    """A quotient loses too many digits if its gap is smaller than this."""
+    return max(1e-8, 100 * float(np.finfo(values.dtype).eps)) * largest(values)
+
+
+def _spread_out(values: Array) -> Array:
+    """A direction in which all of the values move apart."""
+    return np.arange(1, values.shape[-1] + 1, dtype=values.dtype)[None]
+
+
+def over_gaps(tops: Tops, gaps: Gaps, grad: Array, output: Array) -> Array:
     """`tops(the vectors' gradient, vectors) / gaps(values)`, or its limit where that is 0 / 0."""
-    values, vectors, vectors_grad = output[..., :1, :], output[..., 1:, :], grad[..., 1:, :]
-    top, gap = tops(vectors_grad, vectors), gaps(values)
-    apart = np.arange(1, values.shape[-1] + 1, dtype=values.dtype)[None]
-    rate = gaps(apart)
-    is_pair = rate != 0  # on the diagonal the top is 0, and so is the result
-    eps = float(np.finfo(values.dtype).eps)
-    closeness = max(1e-8, 100 * eps) * largest(values)  # under this, a quotient loses many digits
-    is_close = is_pair & (np.abs(value_of(gap)) <= closeness)
+    values, vectors = output[..., :1, :], output[..., 1:, :]
+    top, gap = tops(grad[..., 1:, :], vectors), gaps(values)
+    is_pair = gaps(_spread_out(values)) != 0  # on the diagonal the top is 0, and so is the result
+    is_close = is_pair & (np.abs(value_of(gap)) <= _closeness(values))
     if (graph := downstream.get()) is None or not is_close.any():
         return top / (gap + np.where(is_close, np.nan, ~is_pair).astype(gap.dtype))
 
-    output, vectors, vectors_grad = map(value_of, (output, vectors, vectors_grad))
-    is_used = np.isnan(tops(graph.reach()[..., 1:, :], vectors))
-    is_tie = np.abs(value_of(gap)) <= rounding_error(values)
+    is_tie = is_close & (np.abs(value_of(gap)) <= rounding_error(values))
+    is_used = is_close & np.isnan(tops(graph.reach()[..., 1:, :], value_of(vectors)))
     quotient = top / np.where(is_tie | ~is_pair, 1, gap)
-    if not (is_close & is_used).any():
+    if not is_used.any():  # the top is 0 all around this point
         return quotient
+    limit, holds = _limit(graph, tops, gaps, value_of(grad), value_of(output), is_used, is_tie)
+    limit = limit + _zero_without_derivative(values) * (1 + limit)
+    return np.where(
+        holds, limit, quotient * np.where(is_tie & is_used, np.nan, 1).astype(gap.dtype)
+    )
+
+
+def _limit(
+    graph: Downstream,
+    tops: Tops,
+    gaps: Gaps,
+    grad: Array,
+    output: Array,
+    wanted: Array,
+    is_tie: Array,
+) -> tuple[Array, Array]:
+    """L'Hopital's limit of each fraction, and which of the `wanted` ones it holds for."""
+    values, vectors, vectors_grad = output[..., :1, :], output[..., 1:, :], grad[..., 1:, :]
 
     def slope(of_values: Array, of_vectors: Array) -> Array:
-        parts = [of_values + 0 * output[..., :1, :], of_vectors + 0 * vectors]
-        return graph.slope(np.concatenate(parts, -2))[..., 1:, :]
+        return graph.slope(np.concatenate([of_values, of_vectors], -2))[..., 1:, :]
 
-    growth = slope(apart, 0 * vectors)
-    limit = tops(growth, vectors) / (rate + ~is_pair)
+    apart = _spread_out(values)
+    growth, rate = slope(apart + 0 * values, 0 * vectors), gaps(apart)
+    limit = tops(growth, vectors) / (rate + (rate == 0))
 
-    # There is a limit only if the top vanishes with the gap, however the vectors are turned.
-    negligible = eps**0.5 * largest(vectors_grad) + closeness * largest(growth)
-    excess = np.abs(value_of(top - limit * gap))
-    has_limit = is_close & (excess <= np.where(is_tie, negligible, rounding_error(vectors_grad)))
-    if may_turn:
-        turn = vectors @ (is_close * np.sin(rate))
-        change = tops(slope(0 * apart, turn), vectors) + tops(vectors_grad, turn)
-        has_limit = has_limit & (np.abs(value_of(change)) <= len(apart.T) * negligible)
-    # Nor is this the limit if the top also grows with values from elsewhere, say a second eigh.
-    weights = has_limit * np.sin(apart + rate * rate)
-    has_limit = has_limit & graph.stays_zero(lambda g: tops(g[..., 1:, :], vectors) * weights)
-    undefined = np.where(is_pair & is_tie & is_used, np.nan, 1).astype(gap.dtype)
-    limit = limit + _zero_without_derivative(values) * (1 + limit)
-    return np.where(has_limit & is_used, limit, quotient * undefined)
+    # The top must vanish with the gap. If the gap is real, the limit must match the quotient.
+    eps = float(np.finfo(values.dtype).eps)
+    negligible = eps**0.5 * largest(vectors_grad) + _closeness(values) * largest(growth)
+    excess = np.abs(tops(vectors_grad, vectors) - value_of(limit) * gaps(values))
+    holds = wanted & (excess <= np.where(is_tie, negligible, rounding_error(vectors_grad)))
+    # It must do so however the vectors are turned, and not just as LAPACK happened to turn them.
+    if tops is turning:
+        turn = vectors @ (wanted * np.sin(rate))
+        change = tops(value_of(slope(0 * values, turn)), vectors) + tops(vectors_grad, turn)
+        holds = holds & (np.abs(change) <= apart.size * negligible)
+    # And it must not grow with values from elsewhere, such as those of a second call of eigh.
+    weights = holds * np.sin(apart + rate * rate)
+    return limit, holds & graph.stays_zero(lambda g: tops(g[..., 1:, :], vectors) * weights)

@@ -49,7 +49,7 @@ def _eigh_forward(a: Array, UPLO: Any) -> Array:
 
 def _eigh_rule(grad: Array, output: Array, a: Array, UPLO: str) -> Array:
     vectors = output[..., 1:, :]
-    turns = over_gaps(turning, _differences, grad, output, may_turn=True)
+    turns = over_gaps(turning, _differences, grad, output)
     inner = _diagonal_matrix(grad[..., :1, :]) + 0.5 * turns
     return onto_triangle(vectors @ inner @ vectors.mT, lower=UPLO == "L")
 
@@ -114,7 +114,7 @@ def _svd_rule(grad: Array, output: Array, a: Array) -> Array:
 
     # The columns of U and V can turn together or apart, and the longer ones have room to tilt.
     u, _, v = _factors(output, height)
-    together = over_gaps(turning, _differences, grad, output, may_turn=True)
+    together = over_gaps(turning, _differences, grad, output)
     apart = over_gaps(turning_apart, sums, grad, output)
     square_part = u @ (_diagonal_matrix(grad[..., :1, :]) + 0.5 * (together + apart)) @ v.mT
     if height == width:
