@@ -455,6 +455,12 @@ def test_a_users_op_has_the_standing_of_a_built_in_one():
         tg.register_op("exp", np.exp)
 
 
+def test_a_users_op_may_share_a_built_in_name_without_replacing_it():
+    mine = tg.register_op("hypot", lambda x, y: x + y, None, None)
+    assert (mine(3, 4), tg.hypot(3, 4), np.hypot(Tensor(3.0), 4).item()) == (7, 5, 5)
+    assert pickle.loads(pickle.dumps([mine, tg.hypot])) == [mine, tg.hypot]
+
+
 @pytest.mark.parametrize(
     "rule, message",
     [

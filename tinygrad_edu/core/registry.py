@@ -12,8 +12,9 @@ from .graph import Op, Variable, is_tracked, value_of
 
 Function: TypeAlias = Callable[..., Any]
 
-_ops: dict[str, Op] = {}
-_built_in: set[str] = set()
+_ops: dict[str, Op] = {}  # the built-in ones, and after `seal_built_ins` the users'
+_built_in: dict[str, Op] = {}
+_reserved: set[str] = set()
 
 
 def register_op(name: str, forward: Function, *rules: Function | None, **traits: Any) -> Op:
@@ -29,7 +30,7 @@ def register_op(name: str, forward: Function, *rules: Function | None, **traits:
     """
     if not isinstance(name, str) or not name:
         raise TypeError(f"register_op expected a name as its first argument, found {name!r}")
-    if name in _built_in:
+    if name in _reserved:
         raise ValueError(f"{name!r} is a built-in op: choose another name, such as 'my_{name}'")
     if not callable(forward) or not all(rule is None or callable(rule) for rule in rules):
         raise TypeError(f"the forward and the rules of {name!r} must be functions")
@@ -44,28 +45,31 @@ def register_op(name: str, forward: Function, *rules: Function | None, **traits:
 
 
 def registered_ops() -> dict[str, Op]:
-    """Every op by name, built-in or not."""
-    return dict(_ops)
+    """Every op by name. A user's op hides a built-in namesake here, but does not replace it."""
+    return _built_in | _ops
 
 
-def seal_built_ins(composed: Iterable[str]) -> None:
-    """From here on, ops come from users."""
-    _built_in.update(_ops, composed)
+def seal_built_ins(reserved: Iterable[str]) -> None:
+    """From here on, ops come from users, who may take any name but the `reserved` ones."""
+    _built_in.update(_ops)
+    _ops.clear()
+    _reserved.update(reserved)
 
 
-def _op_named(name: str) -> Op:
-    if name not in _ops:
+def _op_named(name: str, is_built_in: bool) -> Op:
+    table = _built_in if is_built_in else _ops
+    if name not in table:
         raise LookupError(
             f"the pickle holds the op {name!r}, which is not registered: run its register_op(...) "
             "before loading"
         )
-    return _ops[name]
+    return table[name]
 
 
 def _pickled(op: Op) -> Any:
     """Like a function, a registered op is pickled and copied by name."""
-    if _ops.get(op.name) is op:
-        return _op_named, (op.name,)
+    if op in (_built_in.get(op.name), _ops.get(op.name)):
+        return _op_named, (op.name, op is _built_in.get(op.name))
     return Op, (op.name, op.forward), vars(op)
 
 

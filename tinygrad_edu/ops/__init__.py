@@ -74,4 +74,8 @@ __all__ = [
     "where", "xlogy",
 ]  # fmt: skip
 
-seal_built_ins(__all__)
+# Nearly every picture and message uses these names, so they keep one meaning.
+seal_built_ins(
+    ["add", "subtract", "multiply", "divide", "negative", "power", "matmul", "sum", "exp", "log",
+     "sigmoid", "tanh", "relu", "leaky_relu"]
+)  # fmt: skip
