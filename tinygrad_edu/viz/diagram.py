@@ -16,11 +16,12 @@ import numpy as np
 from ..checks.reading import sent_back
 from ..core import Array, Node
 from .describing import counted, options_of, size_of, window_options
+from .folding import Choice
 from .operands import Operand, Operands, Use
 from .outline import Outline, Part
 from .reading import Namer, title_of
 
-MOST_CARDS = 8  # between the same blocks; any more become one bundle
+_MOST_CARDS, _MOST_CARDS_AT_A_FOLD = 8, 4  # between the same blocks; any more become one bundle
 _FEWEST_IN_A_BUNDLE = 5
 _LONGEST_TITLE, _LONGEST_OPERAND = 20, 12  # characters
 
@@ -68,6 +69,7 @@ class Card:
     members: list[Operand]
     grads: list[Any]
     maker: "Block | None"
+    usual_dtype: np.dtype[Any]  # which goes without saying
 
     @cached_property
     def data(self) -> Array:
@@ -75,12 +77,12 @@ class Card:
 
     @property
     def shape(self) -> str:
-        """With the count of a bundle, and the dtype of floats other than float64."""
+        """With the count of a bundle, and the dtype of floats if it is unusual."""
         shapes, dtype = {member.data.shape for member in self.members}, self.data.dtype
         shape = str(shapes.pop() or "") if len(shapes) == 1 else "tensor"
         if len(self.members) > 1:
             shape = f"{len(self.members):,} × {shape or 'scalar'}"
-        return f"{shape} {dtype if dtype.kind == 'f' and dtype != np.float64 else ''}".strip()
+        return f"{shape} {dtype if dtype.kind == 'f' and dtype != self.usual_dtype else ''}".strip()
 
     @cached_property
     def grad(self) -> Array | None:
@@ -107,20 +109,15 @@ class Block:
 
 
 class Diagram:
-    """The picture of `root` in which the parts in `opened` are open.
+    """The picture of `root` in which the chosen parts are open."""
 
-    A folded layer keeps its parameters inside, unless `with_parameters` gives them cards.
-    """
-
-    def __init__(
-        self, graph: Graph, root: Part, opened: set[Part], with_parameters: bool = False
-    ) -> None:
-        self.graph, self._opened = graph, opened
+    def __init__(self, graph: Graph, root: Part, choice: Choice) -> None:
+        self.graph, self._opened = graph, choice.opened
         self.blocks = [*self._blocks(root, [])] if len(root) else []
         for count, block in enumerate(self.blocks):
             block.id = f"op{count}"
         self.cards: list[Card] = []
-        self._connect(with_parameters)
+        self._connect(choice.with_parameters)
         for block in self.blocks:
             self._describe(block)
         self.edges = [edge for block in self.blocks for edge in block.inputs]
@@ -214,12 +211,12 @@ class Diagram:
             between[self._kind(operand), makers.get(operand), *blocks].append(operand)
         card_of: dict[Operand, Card] = {}
         for (kind, maker, *ends), group in between.items():
-            in_loop = any(block and block.part.kind == "loop" for block in (maker, *ends))
-            for members in _bundles(group, in_loop):
+            is_fold = any(b and b.part.kind in ("loop", "section") for b in (maker, *ends))
+            for members in _bundles(group, _MOST_CARDS_AT_A_FOLD if is_fold else _MOST_CARDS):
                 card_of |= dict.fromkeys(members, self._card(kind, members, maker))
 
         for block in self.blocks:
-            has_ports = block.part.kind == "op" and 1 < len(given[block]) <= MOST_CARDS
+            has_ports = block.part.kind == "op" and 1 < len(given[block]) <= _MOST_CARDS
             edges: dict[tuple[Card, int | None], Edge] = {}
             for position, use in enumerate(given[block]):
                 key = card_of[use.operand], position if has_ports else None
@@ -243,7 +240,8 @@ class Diagram:
             self.graph.gradient_of(member.source) if isinstance(member.source, Node) else None
             for member in members
         ]
-        self.cards.append(Card(f"v{len(self.cards)}", kind, name, members, grads, maker))
+        usual = np.dtype(float) if kind == "output" else self.graph.output.value.dtype
+        self.cards.append(Card(f"v{len(self.cards)}", kind, name, members, grads, maker, usual))
         if maker:
             maker.outputs.append(self.cards[-1])
         return self.cards[-1]
@@ -267,6 +265,8 @@ class Diagram:
                 block.title = f"{name}: {graph.title(part)}" if name else block.title
             if len(block.title) > _LONGEST_TITLE and name:
                 block.title, block.details = graph.title(part), [name]
+            if block.loop:
+                block.details.append(graph.title(block.loop))
             if len(part) == 1:
                 block.details += window_options(graph.outline.ops[part.start].options)
 
@@ -291,9 +291,9 @@ def _leave_out_shared(turns: Block, given: dict[Block, list[Use]]) -> None:
     turns.details += [f"with the same {names}"] * bool(shared)
 
 
-def _bundles(operands: list[Operand], in_loop: bool) -> list[list[Operand]]:
+def _bundles(operands: list[Operand], most: int) -> list[list[Operand]]:
     """One card each, except for many of a shape, such as the inputs of a loop's turns."""
-    if len(operands) <= (1 if in_loop else MOST_CARDS):
+    if len(operands) <= most:
         return [[operand] for operand in operands]
     by_shape = defaultdict(list)
     for operand in operands:
@@ -301,7 +301,7 @@ def _bundles(operands: list[Operand], in_loop: bool) -> list[list[Operand]]:
     bundles = []
     for alike in by_shape.values():
         bundles += [alike] if len(alike) >= _FEWEST_IN_A_BUNDLE else [[one] for one in alike]
-    return bundles if len(bundles) <= MOST_CARDS else [operands]
+    return bundles if len(bundles) <= most else [operands]
 
 
 def _together(arrays: list[Any]) -> Array:

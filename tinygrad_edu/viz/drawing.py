@@ -12,7 +12,7 @@ from ..tensors import Tensor
 from .colors import GREY, LINES, GradientScale
 from .describing import counted, size_of
 from .diagram import Block, Card, Diagram, Edge, Graph
-from .folding import Folding, fullest
+from .folding import Choice, Folding
 from .labels import block_label, card_label, legend_label
 from .layout import Attributes, Layout
 from .markup import text
@@ -65,30 +65,28 @@ def draw(
     marked = [findings] if isinstance(findings, Finding) else list(findings)
     widths: dict[str, float] = {}
 
-    def picture(opened: set[Part], with_parameters: bool = False) -> Digraph:
-        diagram = Diagram(graph, root, opened, with_parameters)
+    @functools.cache
+    def picture(choice: Choice) -> Digraph:
+        diagram = Diagram(graph, root, choice)
         look = _Print(diagram, marked, widths)
         picture = Layout(diagram, look, _ROW_WIDTH if wrap else math.inf).graph
         picture.attr(label=look.legend(), labeljust="l")  # last, or each box would inherit it
         return picture
 
+    @functools.cache
+    def fits(choice: Choice) -> bool:
+        width, height = picture(choice).measure()[0] if wrap else (0, 0)
+        return width + 2 * _MARGIN <= PAGE_WIDTH and height + 2 * _MARGIN <= PAGE_HEIGHT
+
     if depth is not None or max_ops is not None or unfold is True:
-        most = max_ops or _MOST_BLOCKS
-        result = picture(folding.unrolled(most, root) or folding.stages(most, root)[-1])
+        result = picture(folding.unrolled(root, max_ops or _MOST_BLOCKS))
     else:
-        choices = folding.choices(root, _MOST_BLOCKS_ON_A_PAGE)
-        chosen = functools.cache(lambda at: picture(*choices[at]))
-        result = chosen(fullest(len(choices), lambda at: not wrap or _fits(chosen(at))))
+        result = picture(folding.fullest(root, _MOST_BLOCKS_ON_A_PAGE, fits))
         if wrap and not folding.demanded:  # even the barest picture of a tangle can be too large
             result.attr(size=f"{PAGE_WIDTH / 72:.2f},{PAGE_HEIGHT / 72 - 0.01:.2f}")
     if path is not None:
         result.write(path)
     return result
-
-
-def _fits(picture: Digraph) -> bool:
-    width, height = picture.measure()[0]
-    return width + 2 * _MARGIN <= PAGE_WIDTH and height + 2 * _MARGIN <= PAGE_HEIGHT
 
 
 class _Print:

@@ -1,7 +1,6 @@
 """Choosing which parts of a graph a picture opens, and which stay one block."""
 
-import bisect
-import heapq
+import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -10,10 +9,12 @@ from typing import Any, NamedTuple
 from .outline import Outline, Part, is_made_of_layers
 from .reading import Namer, is_built_in, title_of
 
+_MOST_MISSES = 6  # each costs a layout
+
 
 class Choice(NamedTuple):
-    opened: set[Part]
-    with_parameters: bool = False
+    opened: frozenset[Part]
+    with_parameters: bool = False  # whether those of a folded layer get cards
 
 
 class Folding:
@@ -34,47 +35,48 @@ class Folding:
     def allows(self, part: Part) -> bool:
         return part in self._allowed
 
-    def unrolled(self, most_blocks: int, root: Part) -> set[Part] | None:
-        """All that may open, with every turn of every loop, unless that is too many blocks."""
-        opened = {part for part in root.walk() if part in self._allowed}
-        blocks = 1 + sum(len(part.children) - 1 for part in opened)
-        return opened if blocks <= most_blocks else None
+    def unrolled(self, root: Part, most_blocks: int) -> Choice:
+        """All that may open, with every turn of every loop unless that is too many blocks."""
+        opened = frozenset(self._allowed)
+        if 1 + sum(len(part.children) - 1 for part in opened) > most_blocks:
+            opened = self._opened(root, most_blocks, lambda _: True, unroll=False)
+        return Choice(opened)
 
-    def choices(self, root: Part, most_blocks: int, unroll: bool = False) -> list[Choice]:
-        """Ever fuller pictures of the inside of `root`. The last gives parameters their cards."""
-        *outer, inner = through(root)
-        stages = self.stages(most_blocks, inner, unroll)
-        choices = [Choice({*outer, *opened}) for opened in stages if inner in opened]
-        choices = choices or [Choice(set(outer))]
-        return [*choices, Choice(choices[-1].opened, with_parameters=True)]
+    def fullest(
+        self, root: Part, most_blocks: int, fits: Callable[[Choice], bool], unroll: bool = False
+    ) -> Choice:
+        """As much of the inside of `root` as fits."""
+        choice = Choice(self._opened(root, most_blocks, lambda _: True, unroll))
+        if not fits(choice):
+            choice = Choice(self._opened(root, most_blocks, fits, unroll))
+        with_parameters = Choice(choice.opened, with_parameters=True)
+        return with_parameters if fits(with_parameters) else choice
 
-    def stages(self, most_blocks: int, root: Part, unroll: bool = False) -> list[set[Part]]:
-        """Ever more open pictures, from the outside in. A loop opens its last turn, or all."""
-        demanded = set() if unroll else self.demanded
-        stages, blocks = [demanded], 1
-        variants: defaultdict[int, dict[int, int]] = defaultdict(dict)  # of each pattern
-        queue, previous = [(False, 0, 0, 0, 0, root)], -1
-        while queue:
-            _, level, *_, part = heapq.heappop(queue)
-            opening, inner = [part], part.children
-            if part.kind == "loop":
-                turns = inner if unroll else [t for t in inner if t in demanded] or inner[-1:]
-                opening, inner = [part, *turns], [child for t in turns for child in t.children]
-            more = len(inner) - (part.kind != "loop" or unroll)
-            if part not in demanded and blocks + more > most_blocks:
-                continue
-            blocks += more
-            if part not in demanded:
-                is_twin = part.kind != "section" and part.exact_pattern == previous
-                stages.append((stages.pop() if is_twin else stages[-1]) | {*opening})
-                previous = part.exact_pattern
-            for child in filter(self.allows, inner):
-                # One of each pattern opens before a second does, and twins open together.
-                seen = variants[child.pattern]
-                variant = seen.setdefault(child.exact_pattern, len(seen))
-                rank = level + (child.kind != "section"), variant, child.exact_pattern, child.start
-                heapq.heappush(queue, (child not in demanded, *rank, child))
-        return stages
+    def _opened(
+        self, root: Part, most_blocks: int, fits: Callable[[Choice], bool], unroll: bool
+    ) -> frozenset[Part]:
+        """Open from the outside in, and pass over each part for which there is no room.
+
+        A loop opens its last turn, or with `unroll` all of them.
+        """
+        opened = frozenset([*through(root), *(() if unroll else self.demanded)])
+        opened -= {root} if len(root.children) > most_blocks and not unroll else set()
+        level, blocks, misses = [root], 1, 0
+        while level:
+            groups, level = _in_order(level), []
+            for twins in groups:
+                turns = [turn for part in twins for turn in _turns(part, opened, unroll)]
+                children = [child for parent in turns or twins for child in parent.children]
+                more = len(children) - len(twins) * (unroll or not turns)
+                wider = opened.union(twins, turns)
+                if wider != opened and (blocks + more > most_blocks or misses >= _MOST_MISSES):
+                    continue
+                if wider != opened and not fits(Choice(wider)):
+                    misses += 1
+                    continue
+                opened, blocks = wider, blocks + more
+                level += [child for child in children if child in opened or self.allows(child)]
+        return opened
 
     def _openable(self, part: Part, level: int, everything: bool) -> Iterator[Part]:
         """A layer that stays shut is still searched, for the page that shows its inside."""
@@ -120,11 +122,18 @@ class Folding:
         )
 
 
-def fullest(count: int, fits: Callable[[int], bool]) -> int:
-    """The last of `count` ever larger pictures that fits, or else the first."""
-    if count == 1 or fits(count - 1):
-        return count - 1
-    return bisect.bisect_left(range(count - 1), True, lo=1, key=lambda at: not fits(at)) - 1
+def _in_order(parts: list[Part]) -> list[list[Part]]:
+    """Twins open together, and one part of each pattern opens before a second does."""
+    twins: dict[object, list[Part]] = {}
+    for part in parts:
+        twins.setdefault(part if part.kind == "section" else part.exact_pattern, []).append(part)
+    counts: defaultdict[int, Iterator[int]] = defaultdict(itertools.count)
+    return sorted(twins.values(), key=lambda group: next(counts[group[0].pattern]))
+
+
+def _turns(part: Part, opened: frozenset[Part], unroll: bool) -> list[Part]:
+    turns = part.children if part.kind == "loop" else []
+    return turns if unroll else [turn for turn in turns if turn in opened] or turns[-1:]
 
 
 def through(part: Part) -> list[Part]:

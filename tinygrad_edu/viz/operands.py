@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..checks.reading import sources_of
 from ..core import Array, Node, value_of
 from .describing import in_full
 from .outline import Outline, Part
@@ -96,9 +97,8 @@ class Operands:
             if not use.operand.is_number
             and (use.node is None or index.get(use.operand.source, -1) < part.start)
         ]
-        if part.kind == "function":  # labels as they were given, and not as the ops inside got them
-            arguments = [self._argument(*named) for named in arguments_of(part.callee)]
-            return [use for use in uses if use.node] + [Use(a) for a in arguments if a is not None]
+        if part.kind == "function":
+            return self._of_function(part, [use for use in uses if use.node])
         if part.kind != "layer":
             return uses
 
@@ -113,6 +113,15 @@ class Operands:
         parameters = [u for u in uses if identity(u.operand.source) in weights]
         has_room = with_parameters and len(weights) <= _MOST_PARAMETER_CARDS
         return (kept or given[:1]) + (parameters if has_room else [])
+
+    def _of_function(self, part: Part, tracked: list[Use]) -> list[Use]:
+        """What the user passed, and not what the ops inside got: labels, say, and no one-hot."""
+        arguments = list(arguments_of(part.callee))
+        passed = {given for _, given in arguments if isinstance(given, Node)}
+        # A loss may look behind a sigmoid for more digits, which is no second argument.
+        behind = {s for use in tracked for s in sources_of(use.operand.source)} - passed
+        data = filter(None, (self._argument(*named) for named in arguments))
+        return [use for use in tracked if use.operand.source not in behind] + [*map(Use, data)]
 
     def _argument(self, role: str, given: Any) -> Operand | None:
         if not _is_data(given) or (isinstance(given, Node) and given.requires_grad):

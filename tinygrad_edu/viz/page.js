@@ -130,7 +130,7 @@ function writePath(trail) {
   const loop = trail.findLast(({ block }) => block?.trend);
   if (loop) writeTurns(path, loop.block, loop.view);
   const block = trail.at(-1).view.blocks.find(block => holds(block, current));
-  if (block?.views.length) addButton(path, "Unfold", () => unfold(block)).id = "unfold";
+  Object.assign(byId("unfold"), { hidden: !block?.views.length, onclick: () => unfold(block) });
 }
 
 function writeTurns(path, loop, view) {

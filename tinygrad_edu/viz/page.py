@@ -12,7 +12,7 @@ from typing import Any
 from .colors import GradientScale
 from .describing import one_line, size_of, summary, trend_heights, trend_text
 from .diagram import Block, Diagram
-from .folding import Folding, fullest
+from .folding import Choice, Folding
 from .outline import Part
 from .page_tensors import PageTensors
 from .sketches import Sketch, form_of
@@ -38,7 +38,7 @@ class _Page:
         self._narrator, self._folding, self._graph = narrator, folding, narrator.graph
         self._tensors = PageTensors(narrator)
         self._views: list[dict[str, Any]] = []
-        self._choices: dict[Hashable, int] = {}  # how far each kind of part opens
+        self._fits: dict[Hashable, bool] = {}
         self._sketches: dict[Hashable, Sketch] = {}
         self._sketched: dict[Sketch, list[tuple[dict[str, Any], Diagram]]] = {}
 
@@ -90,18 +90,19 @@ class _Page:
 
     def _diagram(self, root: Part) -> Diagram:
         """As open as a projector has room for. Of parts that are alike, the first decides."""
-        choices = self._folding.choices(root, _MOST_BLOCKS, unroll=True)
 
-        def fits(at: int) -> bool:
-            diagram = Diagram(self._graph, root, *choices[at])
-            sketch = Sketch(diagram)
-            sketch.make_room(diagram, self._tensors.fullest_lines)
-            return sketch.fits()
+        def fits(choice: Choice) -> bool:
+            places = frozenset((p.kind, p.start - root.start, len(p)) for p in choice.opened)
+            form = root.exact_pattern, choice.with_parameters, places
+            if root.kind == "section" or form not in self._fits:
+                diagram = Diagram(self._graph, root, choice)
+                sketch = Sketch(diagram)
+                sketch.make_room(diagram, self._tensors.fullest_lines)
+                self._fits[form] = sketch.fits()
+            return self._fits[form]
 
-        kind = root if root.kind == "section" else (root.exact_pattern, len(choices))
-        if kind not in self._choices:
-            self._choices[kind] = fullest(len(choices), fits)
-        return Diagram(self._graph, root, *choices[self._choices[kind]])
+        choice = self._folding.fullest(root, _MOST_BLOCKS, fits, unroll=True)
+        return Diagram(self._graph, root, choice)
 
     def _span(self, part: Part) -> dict[str, Any]:
         number = self._narrator.number
