@@ -48,11 +48,7 @@ class Recordings:
             similar[0].rest -= 1
             self._warn(str(similar[0].obstacle))
             return self._plain(args, kwargs)
-        earlier = [
-            variant
-            for variant in similar
-            if not variant.obstacle and variant.state_holds(thread.mode)
-        ]
+        earlier = [v for v in similar if not v.obstacle and v.state_holds(thread.mode)]
         # The wait is limited, as the thread that is recording may itself be waiting for this one.
         if not (spare or earlier) or not _recording.acquire(timeout=10):
             return self._plain(args, kwargs)
@@ -125,12 +121,9 @@ class Recordings:
             put_first(variant, self.unconfirmed)
             return
         self._wasted -= 1
-        self.variants[:] = [
-            v
-            for v in self.variants
-            if v not in twins or v.tensor_conditions != variant.tensor_conditions
-        ]
-        put_first(variant, self.variants)
+        kept = [v for v in twins if v in earlier and v in self.variants]
+        if all(v.tensor_conditions != variant.tensor_conditions for v in kept):
+            put_first(variant, self.variants)
 
     # Telling the user
 
@@ -149,13 +142,9 @@ class Recordings:
                 f"it can reach `{changes[0]}`, which keeps changing. Keep that in a Tensor and "
                 "update it in place, or move it out of the function's reach"
             )
-        elif (
-            known
-            and not similar
-            and (argument := known[0].arguments.first_difference(args, kwargs))
-        ):
+        elif known and not similar and (name := known[0].arguments.first_difference(args, kwargs)):
             self._cause = (
-                f"the argument `{argument}` keeps changing, and each new shape, Python number or "
+                f"the argument `{name}` keeps changing, and each new shape, Python number or "
                 "object needs a recording of its own. Pass arrays or Tensors of a few shapes"
             )
         self._waste()

@@ -36,7 +36,8 @@ class Variant:
         self.obstacle, self.lazy_count = watch.obstacle, watch.lazy_count
         snapshot = Snapshot() if self.obstacle else snapshot  # let go of the copies
         self.state_holds, self.changes = snapshot.quick_test(), snapshot.changes
-        self.number = self.tries = self.rest = 0  # see `Recordings`
+        self.number = 0  # among the function's recordings
+        self.tries = self.rest = 0  # at an obstacle: tries so far, and calls until the next one
         self.arguments, places = trace.arguments, trace.arguments.places
         named = {holder: self.arguments.name_of(place) for holder, place in places.items()}
         self.labels = {h: name for h, name in named.items() if name.isidentifier()} | trace.labels

@@ -1,8 +1,8 @@
 """Finds all that a function can reach, down to tensors and library code, and takes a snapshot.
 
-A replay is right for as long as none of it changes. Modules are followed only into the attributes
-that the function uses, and so are the instances of the classes in `lazy`: there a tripwire tells
-us of each use before it happens, so the snapshot is still of the state that the function found.
+A replay is right for as long as none of it changes. Two things are followed lazily, only into the
+attributes that the function uses: modules, and the instances of the classes in `lazy`. A tripwire
+reports each use before it happens, so the snapshot still shows the state that the function found.
 """
 
 import collections
@@ -391,9 +391,10 @@ class Reach:
             self.add(member, Path(path, f".{name}", type(module)))
 
 
-def state_of(generator: Any) -> bytes:
-    """Of a generator of random numbers. `SystemRandom` has none: a tripwire sees its draws."""
-    return b"" if isinstance(generator, random.SystemRandom) else pickle.dumps(generator)
+def state_of(generator: Any) -> object:
+    """Of a generator of random numbers."""
+    is_pythons = isinstance(generator, random.Random)
+    return random.Random.getstate(generator) if is_pythons else pickle.dumps(generator)
 
 
 def _is_special(name: Any) -> bool:

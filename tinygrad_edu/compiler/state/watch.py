@@ -19,7 +19,7 @@ from .tripwires import CLOCKS, ENTROPY, INPUT_AND_OUTPUT, REFLECTION, Tripwires
 
 
 class Watch:
-    """`lazy` lasts from call to call: the classes on the way to anything that was in the way."""
+    """`lazy` lasts from call to call. It has the classes that led to something hard to watch."""
 
     def __init__(self, lazy: set[type]) -> None:
         self.lazy = lazy
@@ -134,7 +134,7 @@ class Watch:
 
 
 def follow_lazily(paths: Iterable[Path], lazy: set[type]) -> bool:
-    """From now on, follow the steps to these only if they are taken. Says whether that is new."""
+    """Make the classes along these paths lazy (see `Reach`). Returns whether any was not yet."""
     classes = {step.through for path in paths for step in path}
     new = {kind for kind in classes if kind and not is_immutable(kind)} - lazy
     lazy |= new
