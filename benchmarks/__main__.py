@@ -95,7 +95,10 @@ def _worst_first(title, cases, contenders, options, calls=1):
     figures = _race(cases, contenders, options, Effort(5, 0.006, checked_calls=calls))
     ratio = Ratio("ours", ["peer"])
     rows = sorted(figures.items(), key=lambda row: ratio.of(row[1]) or float("inf"))
-    return table(title, dict(rows), [ratio])
+    groups = {
+        size: [name for name in figures if name.endswith(size)] for size in ("small", "large")
+    }
+    return table(title, dict(rows), [ratio], groups=groups)
 
 
 SUITES = {
@@ -129,7 +132,8 @@ def _chosen(cases, options):
 
 def _race(cases, contenders, options, effort=None):
     effort = effort or Effort()
-    names = [name for name in contenders if name in (options.contenders or contenders)]
+    chosen = options.contenders or contenders.keys() - {"torch.compile"}  # it takes minutes
+    names = [name for name in contenders if name in chosen]
     effort = replace(effort, rounds=options.rounds or effort.rounds)
     return race(_chosen(cases, options), {name: contenders[name] for name in names}, effort)
 

@@ -43,7 +43,7 @@ def table(
         cells = [_number(row[name] * scale) if name in row else "" for name in columns]
         lines.append([case, *cells, *(_times(ratio.of(row)) for ratio in ratios)])
     for group, cases in {**(groups or {}), "all": list(figures)}.items():
-        if ratios and len(cases) > 1:
+        if ratios and len(cases) > 1 and (group == "all" or len(cases) < len(figures)):
             means = [_mean([ratio.of(figures[case]) for case in cases]) for ratio in ratios]
             lines.append(
                 [f"**Geometric mean, {group}**", *[""] * len(columns), *map(_times, means)]
