@@ -91,7 +91,11 @@ def test_tour_of_the_core_quotes_the_real_code():
 def test_from_softmax_to_attention(run):
     text = run(THIRD)
     results = results_in(text)
-    assert results["loss by hand"] == results["loss of nn.cross_entropy"] == pytest.approx(2.3, abs=0.2)
+    assert (
+        results["loss by hand"]
+        == results["loss of nn.cross_entropy"]
+        == pytest.approx(2.3, abs=0.2)
+    )
     assert "double-softmax:" in text and "unscaled:" in text
     assert results["batches of 1300"] < 90 < 93 < results["batches of 32"]
 
