@@ -1,8 +1,21 @@
 import numpy as np
 import pytest
 from model_zoo import (
-    BITS, HEALTHY, HOT, IMAGES, LABELS, SEQUENCES, LastStep, Residual, X, classifier, cnn, filled,
-    mlp, rnn_by_hand, weights,
+    BITS,
+    HEALTHY,
+    HOT,
+    IMAGES,
+    LABELS,
+    SEQUENCES,
+    LastStep,
+    Residual,
+    X,
+    classifier,
+    cnn,
+    filled,
+    mlp,
+    rnn_by_hand,
+    weights,
 )  # fmt: skip
 
 import tinygrad_edu as tg

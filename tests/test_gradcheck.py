@@ -324,3 +324,16 @@ def test_faults_that_only_show_with_the_real_gradient_are_named():
         with pytest.raises(tg.GradientError) as caught:
             tg.gradcheck(function, np.random.default_rng(0).normal(size=(3, 2)))
         assert caught.value.op == op
+
+
+def test_a_cut_is_found_below_the_rounding_of_the_output():
+    for cut in (lambda x: x.detach() ** 2, lambda x: x * x.sum().item()):
+        assert "detach()" in failure(lambda x, cut=cut: 1e20 * x + cut(x), normal(3)).hint
+
+    def logsumexp(x):
+        largest = x.max(1, keepdims=True).detach()
+        return largest + np.log(np.exp(x - largest).sum(1, keepdims=True))
+
+    for scale in (1, 30, 1000):
+        tg.gradcheck(logsumexp, scale * normal(3, 4))
+        tg.gradcheck(lambda x: tg.softmax(x - x.max().item()), scale * normal(3, 4))

@@ -65,11 +65,18 @@ class Activation:
 
 def activations_by_layer(network: Network) -> list[list[Activation]]:
     """Oldest first. A layer that a loop meets many times has an activation for each turn."""
+    found = {activation.end: activation for activation in _Finder(network).activations()}
+    depths: dict[Node, int] = defaultdict(int)
     layers = defaultdict(list)
-    for activation in reversed([*_Finder(network).activations()]):
-        before, shape = network.layer_before.get(activation.source), activation.end.value.shape
-        weights = before.parameter.notes if before and before.parameter else activation.node
-        layers[weights, activation.node.op, shape[1:], activation.unit_axis].append(activation)
+    for node in network.nodes:
+        depths[node] = max(depths[source] for source in sources_of(node)) + (node in found)
+        if activation := found.get(node):
+            before, shape = network.layer_before.get(activation.source), node.value.shape
+            # Without matrices, as in a network built from scalars, equal depth makes a layer.
+            place = (
+                (before.parameter.notes if before.parameter else node) if before else depths[node]
+            )
+            layers[place, activation.node.op, shape[1:], activation.unit_axis].append(activation)
     return list(layers.values())
 
 

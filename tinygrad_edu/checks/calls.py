@@ -98,7 +98,7 @@ class Partial(Claim):
         if self.call.by_hand:
             return self._by_hand(self.call.by_hand, weights).astype(float).ravel()
         total = np.zeros(self.point.shape)
-        for gradients in self._sweeps(weights):
+        for gradients in self.sweeps(weights):
             total += np.ravel(gradients.get(self.source, 0.0))
         return total
 
@@ -107,7 +107,7 @@ class Partial(Claim):
             return 0.0
         effects = (
             np.nan_to_num(np.abs(grad * node.value), posinf=0).max(initial=0)
-            for gradients in self._sweeps(weights)
+            for gradients in self.sweeps(weights)
             for node, grad in gradients.items()
             if node.op
         )
@@ -123,7 +123,7 @@ class Partial(Claim):
         parts = np.split(weights, np.cumsum([value.size for value in self._values], dtype=int))[:-1]
         return [part.reshape(shape)[()] for part, shape in zip(parts, self._shapes, strict=True)]
 
-    def _sweeps(self, weights: Array) -> list[dict[Node, Array]]:
+    def sweeps(self, weights: Array) -> list[dict[Node, Array]]:
         pairs = zip(self.call.outputs, self._seeds(weights), strict=True)
         return [
             backpropagate(y, seed, sources=[self.source]) for y, seed in pairs if y.requires_grad

@@ -11,8 +11,9 @@ from ..tensors import Tensor, backpropagate
 from ..trees import leaves
 from .calls import Call, Partial
 from .comparison import TOLERANCE, Comparison, Mismatch
+from .cuts import Cut, find_cuts, lose_a_term
 from .diagnosis import diagnose
-from .reading import at_element, constants_of, history, index_of, located, name_of, sources_of
+from .reading import at_element, history, index_of, located, name_of, sources_of
 from .reports import GradientError, Report, hint_for
 from .sandbox import Sandbox
 
@@ -94,26 +95,31 @@ class Checker:
         """Catches what no rule is to blame for, such as a value that left the graph."""
         for variable in call.values:
             name, claim = self.names[variable], Partial(call, variable)
-            cut = None if call.by_hand else _cut(claim)
+            cuts = [] if call.by_hand else [*find_cuts(claim)]
+            is_lost = cuts and lose_a_term(claim, cuts)
             # Past a cut, the smallest gap that can be measured is a missing term.
-            claim, found = self._compared(claim, name, 1e-12 if cut else TOLERANCE, whole=True)
+            claim, found = self._compared(claim, name, 1e-12 if cuts else TOLERANCE, whole=True)
+            if is_lost and not found:
+                hint = self._why_with_right_rules(cuts)
+                raise GradientError(f"{subject} for {name} lacks a term", input=name, hint=hint)
             if not found:
                 continue
             if call.by_hand:
                 op, hint = None, hint_for(claim, found, self.incoming)
             else:
-                op, hint = _culprit(call, found) or (None, self._why_with_right_rules(cut))
+                op, hint = _culprit(call, found) or (None, self._why_with_right_rules(cuts))
             raise _error(f"{subject} for {name}", claim, found, op, name, hint)
 
-    def _why_with_right_rules(self, cut: str | None) -> str:
-        if self.report.kinks and not cut:
+    def _why_with_right_rules(self, cuts: list[Cut]) -> str:
+        if self.report.kinks and not cuts:
             return (
                 f"each rule is right, but the slopes chosen at the kinks of "
                 f"{', '.join(self.report.kinks)} do not add up to this smooth function's: write it "
                 "with a smooth op, such as softplus. Failing that, look for a detach()"
             )
+        value = cuts[0] if cuts else "a value"
         return (
-            f"each rule is right, but {cut or 'a value'} depends on this variable outside the graph"
+            f"each rule is right, but {value} depends on this variable outside the graph"
             ": look for detach(), .data, .numpy(), .item(), Tensor(t) or no_grad"
         )
 
@@ -212,21 +218,6 @@ def _differentiated(
 
 def _weights(shape: tuple[int, ...]) -> Array:
     return np.random.default_rng(0).uniform(0.5, 1.5, shape)
-
-
-def _cut(claim: Partial) -> str | None:
-    """The first value that moves with the variable, although the graph holds it as a constant."""
-    nudge = 1e-6 * _weights(claim.point.shape) * (np.abs(claim.point) + (claim.point == 0))
-    moved = claim.call.attempt(claim.shaped(claim.point + np.nan_to_num(nudge, posinf=0)))
-    for before, after in zip(history(claim.call.outputs), history(moved), strict=False):
-        if before.op is not after.op:
-            break
-        for (position, old), new in zip(
-            constants_of(before).items(), constants_of(after).values(), strict=False
-        ):
-            if np.result_type(old).kind == "f" and not np.array_equal(old, new, equal_nan=True):
-                return f"input {position} of {located(before)}"
-    return None
 
 
 def _error(

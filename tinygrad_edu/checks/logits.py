@@ -63,7 +63,11 @@ def find_logits(network: Network) -> Iterator[Logits]:
         # Adding one number to all scores changes no softmax, so its gradient adds up to 0.
         axes = [axis for axis in axes if (np.abs(gradient.sum(axis)) <= limit).all()]
         fits = (_fitted(node, axis, steps, network.seed) for axis in (*axes, None))
-        if logits := next(filter(None, fits), None):
+        try:
+            logits = next(filter(None, fits), None)
+        except Exception:  # whatever it raises, a cross-entropy would take any scores
+            continue
+        if logits:
             explained.update(steps)
             yield logits
 

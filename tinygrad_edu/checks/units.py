@@ -27,6 +27,7 @@ def stuck_units(
 ) -> Iterator[Finding]:
     hidden = network.behind(network.has_weights)
     scored = network.behind(lambda node: _has_data(network, node))
+    said = set()
     for turns in layers:
         activation = turns[0]
         end, finding = activation.end, None
@@ -40,7 +41,9 @@ def stuck_units(
                 finding = finding or _dead(turns, is_alone=len(layers) == 1)
             elif not is_prediction:
                 finding = _saturated(turns, _is_gated(network, end))
-        if finding:
+        has_matrix = activation.source in network.layer_before
+        if finding and (has_matrix or finding.message not in said):  # as in each turn of a loop
+            said.add(finding.message)
             yield finding
 
 

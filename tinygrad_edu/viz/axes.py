@@ -32,8 +32,8 @@ def new_axes(size: tuple[float, float] = (6, 4)) -> Axes:
 def given_panels(ax: Any, count: int, caller: str) -> list[Axes]:
     if np.size(ax) < count:
         raise ValueError(
-            f"{caller} expected {count} axes, but found {np.size(ax)}: make them with "
-            f"plt.subplots(1, {count}), or leave out ax"
+            f"{caller} expected {count} axes, one for each of its plots, but found {np.size(ax)}: "
+            f"make them with plt.subplots(1, {count}), or leave out ax"
         )
     return list(np.ravel(ax)[:count])
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core import Array, no_grad
-from ..nn.module import evaluating
+from ..nn.module import Module, evaluating
 from ..tensors import Tensor
 from .axes import as_typed, color, marker, new_axes
 from .colors import INK
@@ -91,8 +91,11 @@ def _class_scores(
         outputs = np.asarray(model.query(grid)).T
         threshold = 0.5 if threshold is None and min(known, default=0) != -1 else threshold
     elif callable(model):
+        # The model gets the kind of tensor that its parameters or the data are.
+        tensors = [*(model.parameters() if isinstance(model, Module) else ()), X]
+        kind = next((x.result_class for x in tensors if isinstance(x, Tensor)), Tensor)
         with evaluating(model), no_grad():
-            outputs = np.asarray(model(Tensor(grid)))
+            outputs = np.asarray(model(kind.constant(grid)))
         if outputs.size == len(grid) and {*np.unique(outputs).tolist()} <= {*known}:
             return _as_scores(outputs)
     else:

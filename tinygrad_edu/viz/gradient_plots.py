@@ -180,6 +180,10 @@ def _mark_blocks(ax: Axes, layers: list[str]) -> dict[int, str]:
         )
         inner = {position: ticks.pop(position).removeprefix(f"{block}.") for position in run}
         ticks |= inner if is_roomy else {run[len(run) // 2]: block}
+    for block, run in runs if blocks and not is_roomy else ():
+        if not block and len(run) <= 3:  # such as two embeddings, whose labels would collide
+            names = [ticks.pop(position) for position in run]
+            ticks[run[len(run) // 2]] = ", ".join(names)
     if blocks and is_roomy:
         top = ax.secondary_xaxis("top")
         named = [blocks[position] for position in spaced(len(blocks), 10)]

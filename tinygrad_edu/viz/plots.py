@@ -12,7 +12,8 @@ import numpy as np
 from .. import ops
 from ..calculus import vjp
 from ..core import Array, Data, value_of
-from .axes import as_typed, color, new_axes, new_panels, whole_numbers_along_x
+from ..tensors import Tensor
+from .axes import as_typed, color, given_panels, new_axes, new_panels, whole_numbers_along_x
 from .colors import BLUE, INK, ORANGE, VERMILION
 from .describing import option_text
 
@@ -36,19 +37,18 @@ def plot_activations(*functions: Any, x: Data | None = None, ax: Any = None) -> 
     usual = not functions and x is None
     titled = _titled(functions) if functions else list(_USUAL.items())
     xs = np.linspace(-5, 5, 401) if x is None else np.sort(value_of(x).astype(float), axis=None)
-    curves = [(title, *_with_slope(title, function, xs)) for title, function in titled]
+    kind = x.result_class if isinstance(x, Tensor) else Tensor
+    curves = [
+        (title, *_with_slope(title, function, kind.constant(xs))) for title, function in titled
+    ]
     if ax is None:
         columns = math.ceil(math.sqrt(len(curves))) if len(curves) > 3 else len(curves)
         rows = math.ceil(len(curves) / columns)
         ax = new_panels(rows, columns, (4.5 * columns, 3.2 * rows))
         for spare in np.ravel(ax)[len(curves) :]:
             spare.set_visible(False)
-    if np.size(ax) < len(curves):
-        raise ValueError(
-            f"plot_activations expected one axes for each of {len(curves)} functions, "
-            f"but found {np.size(ax)}"
-        )
-    for panel, (title, y, slope) in zip(np.ravel(ax), curves, strict=False):
+    panels = given_panels(ax, len(curves), "plot_activations")
+    for panel, (title, y, slope) in zip(panels, curves, strict=True):
         panel.plot(xs, y, color=BLUE, linewidth=2, label="function")
         panel.plot(xs, slope, "--", color=ORANGE, linewidth=2, label="derivative")
         panel.axhline(0, color=INK, linewidth=0.5, zorder=1)
@@ -82,11 +82,15 @@ def _title(function: Any) -> str:
     return str(getattr(function, "__name__", function)).replace("<lambda>", "f")
 
 
-def _with_slope(title: str, function: Callable[..., Array], x: Array) -> tuple[Array, Array]:
+def _with_slope(title: str, function: Callable[..., Any], x: Any) -> tuple[Array, Array]:
     """Where each output depends on its own input alone, the sum's gradient is the derivative."""
+
+    def on_a_copy(z: Tensor) -> Any:  # which the function may write to
+        return function(z * 1)
+
     with np.errstate(all="ignore"):
-        y, pull_back = vjp(function, x)
-        y, fewer = value_of(y), value_of(vjp(function, x[1::2])[0])
+        y, pull_back = vjp(on_a_copy, x)
+        y, fewer = value_of(y), value_of(vjp(on_a_copy, x[1::2])[0])
     if y.shape != x.shape or not np.allclose(y[1::2], fewer, equal_nan=True):
         raise ValueError(
             f"plot_activations expected a function of each element on its own, but {title} "
