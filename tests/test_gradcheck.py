@@ -51,7 +51,8 @@ def test_a_slip_planted_in_each_built_in_rule_is_named(name, position, monkeypat
         part = right(grad, *args, **options)
         if op.traits.variadic:
             return [1.001 * piece for piece in part]
-        return 0.001 * grad if name in ("sign", "floor_divide") else 1.001 * dense(part)
+        is_flat = name in ("sign", "floor_divide") or name.startswith("round_")
+        return 0.001 * grad if is_flat else 1.001 * dense(part)
 
     monkeypatch.setattr(op, "rules", (*op.rules[:position], wrong, *op.rules[position + 1 :]))
     blamed = set()
