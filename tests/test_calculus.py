@@ -181,3 +181,20 @@ def test_item_and_formatting_are_no_hidden_conversions():
 def test_a_result_that_hides_its_tensors_is_refused():
     with pytest.raises(TypeError, match="plain numbers"):
         tg.jacobian(lambda x: collections.deque([x * 2, x * 3]))(np.ones(1))
+
+
+def test_a_function_that_updates_its_argument_is_refused():
+    def f(x):
+        x.data[0] = 0
+        return (x * x).sum()
+
+    with pytest.raises(RuntimeError, match=r"changed its argument.*x.copy\(\)"):
+        grad(f)(np.ones(2))
+    assert grad(lambda x: f(x.copy()))(np.ones(2)).tolist() == [0, 2]
+
+
+def test_equal_gradients_are_separate_tensors():
+    x = Tensor([1.0], True)
+    first, second = grad(lambda a, b: (a + b).sum() ** 2, (0, 1))(x, x)
+    first += 1
+    assert (first.item(), second.item()) == (5, 4)

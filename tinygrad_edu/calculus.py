@@ -35,6 +35,7 @@ class _Recording:
         self.sources = [variable.node for variable in self.variables]  # whatever f writes
         with using(recording=True), refusing_conversions("the function"):
             self.result = f(rebuilt(arguments, self.variables))
+            self._refuse_updated_arguments()
             if has_aux and not (isinstance(self.result, tuple | list) and len(self.result) == 2):
                 raise TypeError("with has_aux=True the function must return (output, extras)")
             self.result, self.aux = self.result if has_aux else (self.result, None)
@@ -43,6 +44,14 @@ class _Recording:
             self.outputs = [Tensor.of(_as_tensor(leaf).node) for leaf in leaves(self.result)]
         # If the result depends on tracked tensors from outside, someone may differentiate it again.
         self.nested = thread.mode.recording and self._reaches_outside(self.outputs)
+
+    def _refuse_updated_arguments(self) -> None:
+        for variable, source in zip(self.variables, self.sources, strict=True):
+            if variable.node.op is None and variable.node is not source:
+                raise RuntimeError(
+                    "the function changed its argument under no_grad or through .data, so the "
+                    "derivative would be lost: start it with x = x.copy(), and write to that"
+                )
 
     def _reaches_outside(self, ends: list[Tensor]) -> bool:
         seen = {end.node for end in ends if end.requires_grad}
@@ -86,7 +95,7 @@ class _Recording:
     def handed_out(self, value: Any, keep_graph: bool = False) -> Any:
         """Plain data for plain data, Tensors for Tensors, and a graph only where it is needed."""
         if (self.nested or keep_graph) and is_tracked(value):
-            return value
+            return value.result_class.of(value.node)  # so that a write to it reaches no other
         return (Tensor if self.as_tensors or self.nested else own_copy)(value_of(value))
 
     def value(self) -> Any:
