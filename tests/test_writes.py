@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 import tracemalloc
 import weakref
 
@@ -219,6 +220,8 @@ def test_inputs_are_the_tensors_themselves_until_those_move_on():
 LOOPS = {
     "fill": "for i in range(n): t[i] = x",
     "recurrence": "for i in range(1, len(t)): t[i] = np.tanh(t[i - 1] + x)",
+    "element of a row": "for i in range(1, n): t[i] = t[i - 1, 0] + x",
+    "list index": "for i in range(n): t[[i]] += x",
     "add": "for i in range(n): t[i] += x",
     "rows": "for row in t: row += x",
     "data": "for i in range(n): w.data[i] = x",
@@ -256,3 +259,57 @@ def test_loops_over_rows_touch_a_linear_amount_of_memory(loop, recording):
         return allocated + level
 
     assert run(200) < 25 * 200 * 200 * 8  # one copy for each row would be 200 of them
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_reading_parts_of_waiting_writes(seed):
+    rng = np.random.default_rng(seed)
+    places = [0, (0, 1), np.s_[:, 1], np.s_[:2, 1:3], [0, 1, 0], (np.int64(1), 2), np.array(1)]
+    steps = rng.integers(len(places), size=(8, 2))
+
+    def f(x, zeros):
+        t, total = zeros((40, 50)) + x[2], 0
+        for step, (written, read) in enumerate(steps):
+            place = places[written]
+            t[place] = [0.5, x[0], np.sin(t[place] * x[1] + noise_like(t[place]))][step % 3]
+            total = total + (t[places[read]] * noise_like(t[places[read]])).sum()
+        return total + np.sin(t).sum()
+
+    def noise_like(t):
+        return np.random.default_rng(0).normal(size=t.shape)
+
+    x = rng.normal(size=3)
+    value, gradient = tg.value_and_grad(f)(x, tg.zeros)
+    assert value == pytest.approx(f(x, np.zeros))
+    assert gradient == pytest.approx(finite_differences(lambda x: f(x, np.zeros), x), abs=1e-5)
+
+
+def test_writing_everything_through_a_reshape():
+    x = Tensor(np.ones((2, 3)), True)
+    h = x * 1
+    h.reshape(-1)[...] = np.arange(6)
+    assert h.tolist() == [[0, 1, 2], [3, 4, 5]]
+    h = x.T * 1
+    view = h.reshape(3, 1, 2)
+    view *= 5
+    h.sum().backward()
+    assert h.tolist() == x.grad.T.tolist() == [[5, 5]] * 3
+
+
+def test_a_snapshot_of_a_snapshot_is_for_reading():
+    with pytest.raises(RuntimeError, match="lost"):
+        nn.Linear(2, 2).state_dict()["weight"].detach().zero_()
+
+
+@pytest.mark.parametrize("write", ["t[i, j] = 1", "t[i, j] += 1", "t[i][j] = 1"])
+def test_threads_fill_their_own_rows(write):
+    t, loop = tg.zeros(4, 400), f"for j in range(400): {write}"
+    threads = [threading.Thread(target=exec, args=(loop, {"t": t, "i": i})) for i in range(4)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    sys.setswitchinterval(interval)
+    assert t.sum().item() == 1600

@@ -75,7 +75,7 @@ def check_implicit(tensor: Variable[Any], frame: FrameType, to_array: bool, copy
 
 def _unwanted_caller(tensor: object, frame: FrameType, to_array: bool, copy: bool) -> str | None:
     call = call_in(frame)
-    if call.instruction.argrepr == "%":
+    if call.instruction.argrepr == "%" and not to_array:
         return None  # "%.3f" % loss
     if library := list(itertools.takewhile(_is_library, (f for f, _ in walk_stack(frame)))):
         return _library_function(library)

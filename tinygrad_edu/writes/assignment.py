@@ -24,7 +24,7 @@ from ..core.operands import converted, fitted, snapshot
 from ..ops.indexing import getitem
 from .pending import Pending, has_graph, is_same_index, latest, point_at
 from .updates import mark_updated, refuse_mixed_gradients, update
-from .views import View, base_of, memory_of, view_in
+from .views import View, base_of, memory_of, one_at_a_time, view_in
 
 
 def set_item(tensor: Variable[Any], index: Any, data: Data) -> None:
@@ -173,14 +173,16 @@ class Write:
         else:
             self._replace(node)
 
+    @one_at_a_time
     def store(self, index: Any, data: Data) -> None:
         self.refuse_unrecorded(data)
         index, shape = self._in_base(index, needs_shape=not np.isscalar(data))
         piece = self._piece(data, shape)
-        if isinstance(piece, Node) and self._is_everything(index, piece):
-            whole = self.base.result_class.of(piece)
-            with using(recording=piece.requires_grad):
-                return self._replace(ops.reshape(whole, self.shape).node)
+        if isinstance(piece, Node) and index is ...:
+            with using(recording=piece.requires_grad):  # it may come through a reshaped view
+                piece = ops.reshape(self.base.result_class.of(piece), self.shape).node
+            if self._can_take_over(piece):
+                return self._replace(piece)
         fresh = [view for view in self.views if not view.is_stale()]
         memory = memory_of(self.base)
         if type(self.base._source) is not Pending:
@@ -206,9 +208,9 @@ class Write:
         for view in self.views:
             view.catch_up()
 
-    def _is_everything(self, index: Any, piece: Node) -> bool:
-        """Whether the piece can simply become the base's values."""
-        if index is not ... or (self.has_graph and not piece.requires_grad):
+    def _can_take_over(self, piece: Node) -> bool:
+        """Whether a piece for all the elements can simply become the base's node."""
+        if self.has_graph and not piece.requires_grad:
             return False
         old, new = self.node.value, piece.value
         return all(type(x) is not np.ndarray or x.flags.c_contiguous for x in (old, new))

@@ -10,9 +10,10 @@ import numpy as np
 
 from .. import ops
 from ..core import Array, Node, Notes, Variable, thread, using
+from ..core.operands import snapshot
 from ..guards.sharing import is_only_holder
 from ..ops.indexing import getitem, is_basic, setitem
-from .views import ELEMENT, View, mark_as_copy
+from .views import ELEMENT, SELECTION, View, mark_as_copy, one_at_a_time
 
 _COST_OF_A_WRITE = 64  # what keeping one costs, in elements
 
@@ -24,6 +25,8 @@ class Pending:
         self.indices: list[Any] = []
         self.has_graph = start.op is not None
         self.room = start.value.size
+        self.places: Array | None = None  # where in its piece each written element lies
+        self.placed = 0  # the number of pieces that `places` knows of
 
     def add(self, index: Any, piece: Node | float) -> None:
         self.pieces.append(piece)
@@ -33,8 +36,11 @@ class Pending:
             self.room -= piece.value.size
             self.has_graph |= piece.requires_grad
 
+    @one_at_a_time
     def current(self, tensor: Variable[Any]) -> Node:
-        """Carry out the writes."""
+        """Carry out the writes, unless another thread just has."""
+        if tensor._source is not self:
+            return tensor.node
         if self.has_graph:
             kind = tensor.result_class
             pieces: list[Any] = [kind.of(p) if isinstance(p, Node) else p for p in self.pieces]
@@ -56,29 +62,58 @@ class Pending:
             array[index] = piece
         return array
 
+    @one_at_a_time
     def item(self, tensor: Variable[Any], index: Any) -> Any:
-        """`tensor[index]` if that is as it was, or is one of the pieces. Otherwise None."""
+        """`tensor[index]` without carrying out the writes, or None if that would not pay."""
+        index = snapshot(index)
         is_leaf_in_use = self.start.requires_grad and not self.has_graph and thread.mode.recording
-        if is_leaf_in_use or not is_basic(index):
+        may_vary = thread.mode.observer and not is_basic(index)
+        if is_leaf_in_use or may_vary or tensor._source is not self:
             return None
-        stamps, kind = tensor._memory.stamps()[index], tensor.result_class
-        last = stamps.max(initial=0) - self.stamp - 1
+        stamps, kind = getitem(tensor._memory.stamps(), index=index), tensor.result_class
+        writers = stamps - (self.stamp + 1)  # which piece holds each element, or below 0 for none
+        last = writers.max(initial=-1)
         item: Any
         if last < 0:
             item = getitem(kind.of(self.start), index=index)
         elif is_same_index(self.indices[last], index) and isinstance(self.pieces[last], Node):
             item = ops.copy(kind.of(self.pieces[last]))
         else:
-            return None
+            numbers = np.unique(writers[writers >= 0])
+            if len(numbers) * (stamps.size + _COST_OF_A_WRITE) > self.start.value.size:
+                return None
+            item = self._patched(kind, index, {n: writers == n for n in numbers})
         item._source, item._memory = item.node, None
-        if isinstance(stamps, np.ndarray):
+        if is_basic(index) and isinstance(stamps, np.ndarray):
             item._source = View(tensor, getitem, {"index": index}, item._source)
         else:
-            mark_as_copy(item, ELEMENT, tensor)
+            mark_as_copy(item, SELECTION if stamps.ndim else ELEMENT, tensor)
         return item
+
+    def _patched(self, kind: type[Variable[Any]], index: Any, masks: dict[int, Array]) -> Any:
+        """The old values at `index`, with each piece's new ones where its mask is true."""
+        if self.places is None:
+            self.places = np.zeros(self.start.value.shape, np.intp)
+        for number in range(self.placed, len(self.pieces)):
+            piece = self.pieces[number]
+            if isinstance(piece, Node):
+                value = piece.value
+                self.places[self.indices[number]] = np.arange(value.size).reshape(value.shape)
+        self.placed = len(self.pieces)
+
+        places, patches = self.places[index], []
+        for number, mask in masks.items():
+            patch: Any = self.pieces[number]
+            if isinstance(patch, Node):
+                patch = ops.atleast_1d(kind.of(patch))
+                patch = getitem(patch, index=np.unravel_index(places[mask], patch.shape))
+            patches.append(patch)
+        old = getitem(kind.of(self.start), index=index)
+        return setitem(old, *patches, indices=tuple(masks.values()))
 
 
 def is_same_index(first: Any, second: Any) -> bool:
+    first, second = (index if type(index) is tuple else (index,) for index in (first, second))
     return is_basic(first) and is_basic(second) and first == second
 
 

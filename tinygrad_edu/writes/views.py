@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 from ..core import Array, Node, Notes, Op, Shape, Variable, next_serial, thread, using
-from ..ops.indexing import getitem
+from ..ops.indexing import getitem, is_basic
 from ..ops.logits import pass_on_logits
 from ..ops.shapes import numbered
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_lock = threading.RLock()
+
+
+def one_at_a_time(function: Callable[P, T]) -> Callable[P, T]:
+    """Threads that fill different parts of a tensor must not lose each other's writes."""
+
+    def locked(*args: P.args, **kwargs: P.kwargs) -> T:
+        with _lock:
+            return function(*args, **kwargs)
+
+    return locked
 
 
 class Copy(NamedTuple):
@@ -46,6 +61,7 @@ class Memory:
         if len(self.unstamped) > 64:
             self.stamps()
 
+    @one_at_a_time
     def stamps(self) -> Array:
         """For each element, the number of the last write to it."""
         if self._stamps is None:
@@ -205,6 +221,8 @@ def detached(tensor: Variable[Any]) -> Any:
     node, is_parameter = base.node, type(base) is not base.result_class
     if node.notes.is_gradient or (node.op is None and (node.requires_grad or is_parameter)):
         mark_as_copy(snapshot, DETACHED)
+    elif base._memory and base._memory.copy in (DETACHED, STATE):
+        mark_as_copy(snapshot, base._memory.copy)
     return snapshot
 
 
@@ -220,7 +238,11 @@ def link(parent: Variable[Any], result: Variable[Any], op: Op, options: dict[str
     node, before = result._source, parent.node
     if before.notes.logits:
         pass_on_logits(node, op, before, options)
-    if before.value.ndim and np.may_share_memory(node.value, before.value):
+    # A slice is a view even if another thread has given the parent a new array meanwhile.
+    if before.value.ndim and (
+        np.may_share_memory(node.value, before.value)
+        or (node.value.ndim and "index" in options and is_basic(options["index"]))
+    ):
         result._source = View(parent, op, options, node)
     elif node.value.size:
         is_data = (view := view_in(parent)) and view.is_data()  # so a write is meant for the base
