@@ -39,6 +39,8 @@ def _compiled(case):
 
 
 COMPILED_CASES = [
-    case for case in CASES if case.entry in wide_ops.ENTRIES and not case.entry.endswith("forward")
+    case
+    for case in CASES
+    if case.entry not in wide_tools.ENTRIES and not case.entry.endswith("forward")
 ]
 COMPILED = {"ours": _compiled, "peer": CONTENDERS["peer"]}

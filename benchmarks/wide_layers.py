@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from .harness import repeated
-from .wide_ops import library, magnitude
+from .wide_ops import as_it_is, library, magnitude
 
 
 def _recurrent(name, **options):
@@ -65,7 +65,7 @@ LAYERS = {
 }
 
 
-def _forward_and_backward(entry, is_peer, is_large):
+def _forward_and_backward(entry, is_peer, is_large, wrap=as_it_is):
     (m, tensor), (name, arguments, options, shapes) = library(is_peer), LAYERS[entry][is_large]
     rng = np.random.default_rng(0)
 
@@ -94,8 +94,8 @@ def _forward_and_backward(entry, is_peer, is_large):
         return output
 
     if name == "Dropout2d":  # the masks differ between the libraries, so only the sizes can agree
-        return repeated(both, summary=lambda output: float(np.prod(output.shape)))
-    return repeated(both, summary=lambda _: magnitude(*(leaf.grad for leaf in leaves)))
+        return repeated(wrap(both), summary=lambda output: float(np.prod(output.shape)))
+    return repeated(wrap(both), summary=lambda _: magnitude(*(leaf.grad for leaf in leaves)))
 
 
 ENTRIES = {f"{name}, forward and backward": partial(_forward_and_backward, name) for name in LAYERS}

@@ -117,7 +117,7 @@ def _uniform(shape, seed=0):
     return np.random.default_rng(seed).uniform(0.05, 0.95, shape).astype(np.float32)
 
 
-def _as_it_is(function):
+def as_it_is(function):
     return function
 
 
@@ -136,7 +136,7 @@ def _job(forward, leaves, tensor, backward, wrap, summary=magnitude):
     return repeated(wrap(both), summary=lambda _: summary(*(leaf.grad for leaf in leaves)))
 
 
-def _op(name, backward, is_peer, is_large, wrap=_as_it_is):
+def _op(name, backward, is_peer, is_large, wrap=as_it_is):
     (m, tensor), n = library(is_peer), 384 if is_large else 8
     a, b = _uniform((n, n), 1), _uniform((n, n), 2)
     if name.split(",")[0] in SIGNED.split():
@@ -151,7 +151,7 @@ def _op(name, backward, is_peer, is_large, wrap=_as_it_is):
     return _job(partial(function, m, t), [*leaves.values()], tensor, backward, wrap)
 
 
-def _layer(name, backward, is_peer, is_large, wrap=_as_it_is):
+def _layer(name, backward, is_peer, is_large, wrap=as_it_is):
     (m, tensor), (arguments, shape) = library(is_peer), LAYERS[name](32 if is_large else 4)
     layer = getattr(m.nn, name)(*arguments)
     layer = layer if is_peer else layer.astype(np.float32)
@@ -166,7 +166,7 @@ def _layer(name, backward, is_peer, is_large, wrap=_as_it_is):
     return _job(partial(layer, x), [x, *layer.parameters()], tensor, backward, wrap, summary)
 
 
-def _optimizer(name, is_peer, is_large, wrap=_as_it_is):
+def _optimizer(name, is_peer, is_large, wrap=as_it_is):
     (m, tensor), n = library(is_peer), 512 if is_large else 16
     parameters = [tensor(_uniform(shape), requires_grad=True) for shape in [(n, n), (n,)] * 3]
     for parameter in parameters:

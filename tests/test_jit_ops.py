@@ -124,11 +124,12 @@ def test_native_exp_and_its_relatives_are_within_four_ulp(dtype):
             *(edge + rng.normal(size=2000) for edge in edges),
             rng.uniform(-800, 800, 20_000),
             rng.normal(size=20_000),
+            np.pi / 2 * rng.integers(-600_000, 600_000, 5000),
             powers,
             -powers,
         ]
     ).astype(dtype)
-    functions = [np.exp, np.expm1, np.log, np.log1p, np.tanh]
+    functions = [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos, np.tan]
     compiled = tg.jit(lambda x: [function(x) for function in functions], backend="native")
     with np.errstate(all="ignore"):
         compiled.repeat(2, x)

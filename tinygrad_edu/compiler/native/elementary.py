@@ -1,4 +1,4 @@
-"""exp, log and their relatives without branches or library calls, so that they work on vectors.
+"""exp, log, sin and their relatives without branches or library calls, for vectors.
 
 Each is within a few units in the last place, and right at infinities, NaN and underflow.
 """
@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from .ir import Vector
+from .ir import FLOAT64, Vector
 
 # ln 2 in two parts. The first has so few digits that a whole multiple of it is exact.
 _LN2_HIGH = 355 / 512
@@ -100,3 +100,33 @@ def log1p(x: Vector) -> Vector:
     u = x + 1
     lost = (x - (u - 1)) / u  # what rounding took from x when 1 was added
     return x.choose("==", 0, x, log(u) + lost.choose("==", lost, lost, 0))
+
+
+# pi / 2 in three parts, of which the first two have 33 bits.
+_HALF_PI = 1.57079632673412561417, 6.07710050630396597660e-11, 2.02226624879595063154e-21
+LARGEST_ANGLE = 1e6  # up to here, a whole multiple of each of those parts is exact
+
+
+def sin(x: Vector) -> Vector:
+    return x.choose("==", 0, x, _shifted_sine(x, 0))
+
+
+def cos(x: Vector) -> Vector:
+    return _shifted_sine(x, 1)
+
+
+def tan(x: Vector) -> Vector:
+    return sin(x) / cos(x)
+
+
+def _shifted_sine(x: Vector, quarters: int) -> Vector:
+    """The sine of x plus some quarter turns. Each half turn that is taken off changes the sign."""
+    wide = x.astype(FLOAT64)
+    lifted = wide.times_plus(1 / math.pi, quarters / 2) + _magic(wide)
+    taken = (lifted - _magic(wide)).times_plus(2, -quarters)
+    for part in _HALF_PI:
+        wide = taken.times_plus(-part, wide)
+    r = (wide.view("i") ^ (lifted.view("i") << 63)).view("f").astype(x.dtype)
+    powers = range(3, 23 if x.dtype.itemsize == 8 else 15, 2)
+    taylor = [(-1) ** (k // 2) / math.factorial(k) for k in powers]
+    return (r * r * r).times_plus(_polynomial(r * r, taylor), r)

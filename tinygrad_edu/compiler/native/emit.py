@@ -7,7 +7,7 @@ from .ir import FLOAT64, INT64, Code, DType, Vector, room_for
 from .loops import Formula, Number, Statement, leaves
 from .runtime import Arguments
 from .schedule import Access, Kernel, Local
-from .ufuncs import UFUNCS, identity
+from .ufuncs import UFUNCS, across_lanes, identity
 
 Pointers = dict[Access, str]  # for each view, the address of the element that the loops are at
 Widths = dict[int, int]  # for each axis, how many elements the present turn takes
@@ -57,7 +57,7 @@ class _Writer:
                     total = code.load(code.moved(tile, index, row_bytes), self.dtype_of(sum), whole)
                     total = total._replace(lanes=lanes)
                     if kernel.vector in kernel.reduced:
-                        total = _across_lanes(sum.action, total)
+                        total = across_lanes(sum.action, total)
                     element.put(sum.target, total.astype(sum.target.dtype))
                 for statement in kernel.after:
                     element.run(statement)
@@ -133,7 +133,7 @@ class _Element:
     def run(self, statement: Statement) -> None:
         value = self.value(statement.formula)
         if statement.action == "check":
-            holds = _across_lanes("logical_and", value).scalar()
+            holds = across_lanes("logical_and", value).scalar()
             with self.code.when(f"icmp eq i1 {holds}, false"):
                 self.writer.arguments.fail()
         elif statement.action == "add_to":
@@ -196,12 +196,3 @@ class _Element:
 def _accesses(statements: Sequence[Statement]) -> list[Access]:
     places = [x for s in statements for x in (*leaves(s.formula), s.target) if type(x) is Access]
     return [*dict.fromkeys(places + [positions for x in places for positions, _ in x.lookups])]
-
-
-def _across_lanes(reduction: str, x: Vector) -> Vector:
-    """Combine the two halves of a vector, until one lane is left."""
-    while x.lanes > 1:
-        half, beyond = 1 << (x.lanes - 1).bit_length() - 1, identity(reduction, x.dtype)
-        halves = (x.shuffled([*range(start, start + half)], beyond) for start in (0, half))
-        x = UFUNCS[reduction].build(*halves)
-    return x

@@ -307,11 +307,13 @@ def _scattered(step: Value, fill: float, places: list[Place], operands: Sequence
     return Value(scatter, (fill, places, *operands), step.shape, step.dtype)
 
 
-def _windows(step: Value, x: Value, *args: Any, **options: Any) -> Value | None:
-    def view(array: Any) -> Any:
-        return sliding_window_view(array, *args, **options)
+def _view(step: Value, x: Value, *args: Any, **options: Any) -> Value | None:
+    """For a NumPy function that gives a view of its first argument."""
 
-    return Value(viewed, (x, view), step.shape, step.dtype) if len(step.args) == 1 else None
+    def view(array: Any) -> Any:
+        return step.function.function(array, *args, **options)
+
+    return Value(viewed, (x, view), step.shape, step.dtype) if step.args == (x,) else None
 
 
 # Small steps that the rules above are made of
@@ -354,7 +356,8 @@ _RULES: dict[Any, Callable[..., Value | None]] = {
     changed_by: _changed,
     primitives.concatenate: _concatenate,
     np.pad: _pad,
-    sliding_window_view: _windows,
+    sliding_window_view: _view,
+    np.diagonal: _view,
     add_into_view: lambda step, x, view, shape: _scattered(step, 0, [Place(view)], [x]),
     randomness.uniform_for: lambda step, key, **options: Value(
         draw, (key,), step.shape, step.dtype

@@ -69,8 +69,18 @@ def _from_c_library(name: str, *operands: Vector) -> Vector:
     return joined(results)
 
 
+def _of_angle(name: str, x: Vector) -> Vector:
+    """Our own formula, except for the rare angles that are too large for it."""
+    code, is_huge = x.code, _absolute(x).compare(">", elementary.LARGEST_ANGLE)
+    result = code.allocate(x.type)
+    code.store(result, usual := getattr(elementary, name)(x))
+    with code.when(f"icmp eq i1 {across_lanes('logical_or', is_huge).scalar()}, true"):
+        code.store(result, is_huge.select(_from_c_library(name, x), usual))
+    return code.load(result, x.dtype, x.lanes)
+
+
 C_LIBRARY = {
-    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "erf", "erfc", "hypot")},
+    **{name: name for name in ("sinh", "cosh", "erf", "erfc", "hypot")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **{name: name for name in ("exp2", "log2", "log10", "cbrt")},
     "power": "pow",
@@ -110,6 +120,7 @@ UFUNCS = {
     "logical_not": _logic(lambda x: x ^ 1),
     **{n: Ufunc(partial(_intrinsic, n), "f") for n in ("floor", "ceil", "trunc", "rint")},
     **{n: Ufunc(getattr(elementary, n), "f", 24) for n in ("exp", "expm1", "tanh", "log", "log1p")},
+    **{n: Ufunc(partial(_of_angle, n), "f", 70) for n in ("sin", "cos", "tan")},
     **{n: Ufunc(partial(_from_c_library, c), "f", 80) for n, c in C_LIBRARY.items()},
 }
 REDUCTIONS = {"add", "multiply", "maximum", "minimum", "logical_and", "logical_or"}
@@ -123,3 +134,12 @@ def identity(reduction: str, dtype: DType) -> Any:
     if dtype.kind in "iu":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     return low if reduction == "maximum" else high
+
+
+def across_lanes(reduction: str, x: Vector) -> Vector:
+    """Combine the two halves of a vector, until one lane is left."""
+    while x.lanes > 1:
+        half, beyond = 1 << (x.lanes - 1).bit_length() - 1, identity(reduction, x.dtype)
+        halves = (x.shuffled([*range(start, start + half)], beyond) for start in (0, half))
+        x = UFUNCS[reduction].build(*halves)
+    return x
