@@ -153,7 +153,7 @@ class Variant:
         """Move to native code if this many more calls make it worth the wait."""
         if calls > self.calls_until_native:
             # llvmlite may be missing or broken. Asking for "native" by name shows the error.
-            with contextlib.suppress(Exception if self._may_stay_with_numpy else ()):
+            with contextlib.suppress(*[Exception] if self._may_stay_with_numpy else []):
                 self.engine = self.native()
             self.calls_until_native = math.inf
             self._use_lease()

@@ -67,5 +67,5 @@ class _Leased:
 
 
 def _fits(array: Any, view: View) -> bool:
-    is_ours = type(array) is np.ndarray and type(array.base) is Block
-    return is_ours and array.dtype == view.dtype and array.shape == view.shape
+    base: object = array.base if type(array) is np.ndarray else None
+    return type(base) is Block and array.dtype == view.dtype and array.shape == view.shape
