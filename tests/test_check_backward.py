@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -159,3 +161,10 @@ def test_a_forward_without_a_cache():
     assert "(out, cache)" in str(failure(lambda x: np.tanh(x), lambda d, c: d, normal(2, 3)))
     with pytest.raises(TypeError, match="backward function"):
         tg.check_backward(affine, *SQUARE)
+
+
+def test_the_message_shows_the_dout_that_gives_its_numbers():
+    error = failure(lambda x: (x * x, x), lambda dout, x: 2 * x, 3.0)
+    assert re.search(r"dout is 2\n.* 6\n.* 12\n", str(error))
+    error = failure(lambda x: (np.cumsum(x), None), lambda dout, _: dout, np.ones(2))
+    assert "element [0], where the input is 1, and dout is 1 at element [1] and 0" in str(error)

@@ -224,3 +224,16 @@ def test_a_recurrence_is_advised_gates_or_clipping():
 def test_the_advice_on_a_nan_comes_from_where_the_op_is_defined(function, x, advice):
     (finding,) = tg.diagnose(function(tg.Tensor([x, x], True)).sum())
     assert finding.value == x and advice in finding.fix
+
+
+def test_a_network_of_scalars_is_judged_layer_by_layer():
+    def loss(scale):
+        w, v = ([weights(scale=scale) for _ in range(8)] for _ in range(2))
+        return sum(sum(b * tg.tanh(a * x + b) for a, b in zip(w, v, strict=True)) for x in X[:9, 0])
+
+    assert kinds(loss(1)) == [] and kinds(loss(30)) == ["saturated"]
+
+
+def test_a_loss_that_refuses_other_values_is_no_cross_entropy():
+    w = weights(8, 3)
+    assert kinds(np.linalg.cholesky((X @ w).T @ (X @ w)).sum()) == []

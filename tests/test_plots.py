@@ -290,3 +290,11 @@ def test_images_keep_their_values_on_one_scale():
     for wrong, words in ((np.ones(9), "shape="), (np.ones((2,) * 5), r"t\[0\]")):
         with pytest.raises(ValueError, match=words):
             tg.plot_images(wrong)
+
+
+def test_layers_of_the_same_name_stay_apart():
+    first, second = mlp(2, 3), mlp(3, 1)
+    loss = second(first(X)).sum()
+    loss.backward()
+    for source in (loss, first.parameters() + second.parameters()):
+        assert len(tg.plot_gradients(source).lines[0].get_ydata()) == 2

@@ -100,15 +100,15 @@ class Checker:
             # Past a cut, the smallest gap that can be measured is a missing term.
             claim, found = self._compared(claim, name, 1e-12 if cuts else TOLERANCE, whole=True)
             if is_lost and not found:
-                hint = self._why_with_right_rules(cuts)
-                raise GradientError(f"{subject} for {name} lacks a term", input=name, hint=hint)
+                why = self._why_with_right_rules(cuts)
+                raise GradientError(f"{subject} for {name} lacks a term", input=name, hint=why)
             if not found:
                 continue
             if call.by_hand:
                 op, hint = None, hint_for(claim, found, self.incoming)
             else:
                 op, hint = _culprit(call, found) or (None, self._why_with_right_rules(cuts))
-            raise _error(f"{subject} for {name}", claim, found, op, name, hint)
+            raise _error(f"{subject} for {name}", claim, found, op, name, hint, self.incoming)
 
     def _why_with_right_rules(self, cuts: list[Cut]) -> str:
         if self.report.kinks and not cuts:
@@ -227,22 +227,26 @@ def _error(
     op: str | None,
     input: int | str,
     hint: str | None,
+    incoming: str = "grad",
 ) -> GradientError:
     worst = found[0]
     index = index_of(worst.element, claim.shape)
     place = f"{at_element(index)}, where the input is {claim.point[worst.element]:.6g}"
-    if claim.output.size > 1 and not (
-        claim.is_elementwise and worst.element == worst.output_element
-    ):
-        which, flat = claim.output_index(worst.output_element)
-        several = len(claim.call.outputs) > 1
-        place += f" (for output{f' {which}' * several}"
-        place += f"{at_element(index_of(flat, claim.call.outputs[which].value.shape))})"
+    which, flat = claim.output_index(worst.output_element)
+    seed = 1.0 * (np.arange(claim.output.size) == worst.output_element)
+    # Show what the user would get. If that is in proportion to the incoming gradient, 1 will do.
+    is_proportional = np.isclose(claim.gradient(seed)[worst.element], worst.analytic, 1e-9, 0, True)
+    weight = 1.0 if is_proportional else worst.weight
+    is_own = claim.is_elementwise and worst.element == worst.output_element
+    if (claim.output.size > 1 and not is_own) or not is_proportional:
+        output = index_of(flat, claim.call.outputs[which].value.shape)
+        place += f", and {incoming}{f' {which}' * (len(claim.call.outputs) > 1)} is {weight:g}"
+        place += f"{at_element(output)} and 0 elsewhere" * (claim.output.size > 1)
     digits = 7 if worst.size > 1e-6 * abs(worst.numeric) else 14
     message = (
         f"{subject} is wrong{place}\n"
-        f"  it gives:           {worst.analytic + 0.0:.{digits}g}\n"
-        f"  finite differences: {worst.numeric:.{digits}g}"
+        f"  it gives:           {weight * worst.analytic + 0.0:.{digits}g}\n"
+        f"  finite differences: {weight * worst.numeric + 0.0:.{digits}g}"
     )
     numbers = {"analytic": worst.analytic, "numeric": worst.numeric}
     return GradientError(message, op, input=input, index=index, hint=hint, **numbers)

@@ -8,7 +8,6 @@ from ..core import Node
 from .activations import Activation
 from .findings import Finding
 from .network import Layer, Network, rearranges
-from .reading import located
 
 
 def linear_layers(network: Network, activations: list[Activation]) -> Iterator[Finding]:
@@ -22,7 +21,7 @@ def linear_layers(network: Network, activations: list[Activation]) -> Iterator[F
             pairs.setdefault((first.parameter.notes, second.parameter.notes), (first, second))
     if pairs:
         first, second = next(iter(pairs.values()))
-        names = [_named(network, layer) for layer in (first, second)]
+        names = [network.describe(layer.node) for layer in (first, second)]
         message = (
             f"there is no activation between {names[0]} and {names[1]}, so together they can do "
             "no more than one linear layer"
@@ -30,12 +29,6 @@ def linear_layers(network: Network, activations: list[Activation]) -> Iterator[F
         message += f". The same holds for {len(pairs) - 1} more pair(s)" * (len(pairs) > 1)
         fix = "put an activation such as ReLU between them, and pass its result on"
         yield Finding("linear", second.node, len(pairs), message, fix)
-
-
-def _named(network: Network, layer: Layer) -> str:
-    if layer.node.scope is None and layer.parameter:
-        return f"the {located(layer.node)} with {network.layer_names[layer.parameter.notes]}"
-    return located(layer.node)
 
 
 def _layer_straight_before(network: Network, layer: Layer, bends: set[Node]) -> Layer | None:

@@ -47,6 +47,7 @@ class Mismatch(NamedTuple):
     output_element: int
     analytic: float
     numeric: float
+    weight: float  # the output element's gradient in the trial, which both were divided by
 
     @property
     def size(self) -> float:
@@ -150,7 +151,7 @@ class Comparison:
             wide, wide_slack, _ = self._column(element, 1.0)
             if abs(analytic - wide[row]) <= wide_slack[row] < abs(analytic - slope[row]) / 10:
                 return None
-        return Mismatch(element, row, float(analytic), float(slope[row]))
+        return Mismatch(element, row, float(analytic), float(slope[row]), float(weight))
 
     def _column(self, element: int, size: float) -> tuple[Array, Array, Array]:
         """The slopes of all outputs in one element, how far a claim may be off, and the steps."""

@@ -8,7 +8,7 @@ import numpy as np
 from ..core import Node
 from .findings import Finding, Kind
 from .network import Network
-from .reading import located, norm, sent_back, sources_of
+from .reading import norm, sent_back, sources_of
 
 # The first layer's gradient over the last one's. Ten ReLU layers, freshly initialised, give 3e-4.
 _VANISHING, _EXPLODING = 3e-5, 1e3
@@ -37,10 +37,9 @@ def uneven_gradients(network: Network, activations: set[Node]) -> Iterator[Findi
         if len(longest) >= fewest:
             # Growth along any one route is enough, but one short route keeps a gradient alive.
             shortest = _sizes_by_depth(network, counts, min)
-            finding = _judged(network, "exploding", longest) or _judged(
-                network, "vanishing", shortest
-            )
-            yield from filter(None, [finding])
+            grows = _judged(network, "exploding", longest)
+            if finding := grows or _judged(network, "vanishing", shortest):
+                yield finding
             return
 
 
@@ -94,8 +93,8 @@ def _judged(network: Network, kind: Kind, layers: list[tuple[Node, float]]) -> F
     ratio = sizes[first] / sizes[last]
     message = (
         f"over {len(sizes)} {unit}s the gradient's norm goes from {sizes[last]:.2g} at the last "
-        f"to {sizes[first]:.2g} at the first, {located(first)}: a factor of "
-        f"{ratio ** (1 / (len(sizes) - 1)):.3g} a {unit}"
+        f"to {sizes[first]:.2g} at the first, which is a factor of "
+        f"{ratio ** (1 / (len(sizes) - 1)):.3g} in each. It ends at {network.describe(first)}"
     )
     fix = (_FIXES_IN_A_LOOP if is_loop else _FIXES)[kind]
     return Finding(kind, first, ratio, message, fix)

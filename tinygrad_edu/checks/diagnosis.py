@@ -52,7 +52,7 @@ def _findings(network: Network, parameters: dict[Tensor, str]) -> Iterator[Findi
     yield from mistakes.symmetric(network)
     yield from linear_layers(network, activations)
     yield from mistakes.double_softmax(network, logits, activations)
-    yield from mistakes.overconfident(logits)
+    yield from mistakes.overconfident(network, logits)
     if not mean_loss(logits) < _SURE_AND_RIGHT:
         yield from stuck_units(network, layers, logits)
     yield from uneven_gradients(network, {activation.end for activation in activations})

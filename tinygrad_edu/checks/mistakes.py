@@ -70,8 +70,8 @@ def unscaled(network: Network, is_linear: bool) -> Iterator[Finding]:
         is_large = size > (_LARGE_FOR_A_LINE if is_linear else _LARGE)
         if (is_large or 0 < size < _TINY) and not _is_normalised_next(network, node):
             message = (
-                f"the inputs of {located(node)} run from {data.min():.4g} to {data.max():.4g}, "
-                "but starting weights and learning rates are made for inputs of about 1"
+                f"the inputs of {network.describe(node)} run from {data.min():.4g} to "
+                f"{data.max():.4g}, but starting weights and learning rates expect about 1"
             )
             fix = "standardise them, as in (x - x.mean(0)) / x.std(0), or divide pixels by 255"
             yield Finding("unscaled", node, size, message, fix)
@@ -117,8 +117,8 @@ def symmetric(network: Network) -> Iterator[Finding]:
         value = first.weights.flat[0]
         same = f"all {value:g}" if (first.weights == value).all() else "the same"
         message = (
-            f"the {first.units} units of {located(first.node)} have weights that are {same}, so "
-            "they all compute one feature"
+            f"the {first.units} units of {network.describe(first.node)} have weights that are "
+            f"{same}, so they all compute one feature"
         )
         message += f", and so do those of {len(others)} later layer(s)" * bool(others)
         fix = "start with small random weights (He or Xavier). Only the biases may start equal"
@@ -173,7 +173,7 @@ def _adds_up_to_one(network: Network, node: Node) -> bool:
     return any(np.allclose(value.sum(axis), 1, atol=1e-4) for axis in axes)
 
 
-def overconfident(found: list[Logits]) -> Iterator[Finding]:
+def overconfident(network: Network, found: list[Logits]) -> Iterator[Finding]:
     """A cross-entropy far above that of a model which only guesses."""
     for classes in dict.fromkeys(logits.classes for logits in found):
         alike = [logits for logits in found if logits.classes == classes]
@@ -184,7 +184,7 @@ def overconfident(found: list[Logits]) -> Iterator[Finding]:
             node = alike[0].node
             message = (
                 f"the cross-entropy is {loss:.3g}, where guessing among {classes:,} classes gives "
-                f"log({classes}) = {guessing:.3g}: the scores from {located(node)} reach "
+                f"log({classes}) = {guessing:.3g}: the scores from {network.describe(node)} reach "
                 f"{np.abs(node.value[np.isfinite(node.value)]).max():.3g}, and are sure but wrong"
             )
             fix = (

@@ -15,7 +15,7 @@ from ..nn.paths import modules_in
 from ..tensors import Tensor, backpropagate
 from ..trees import leaves
 from .behaviour import Behaviour
-from .reading import history, sources_of, unnamed
+from .reading import history, located, module_of, sources_of, unnamed
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,7 +194,7 @@ class Network(Behaviour):
         """The outermost modules that were called."""
         scopes = {id(node.scope): node.scope for node in self.nodes}
         called = {id(m): m for scope in scopes.values() for m in modules_in(scope)[:1]}
-        inner = {id(part) for model in called.values() for part in model.modules()[1:]}
+        inner = {id(part) for model in called.values() for part in [*model.modules()][1:]}
         return [model for key, model in called.items() if key not in inner]
 
     @functools.cached_property
@@ -209,11 +209,22 @@ class Network(Behaviour):
                     name = own if own != name else f"{type(model).__name__}{count}.{name}"
                 owners.setdefault(parameter.node.notes, name.strip(".") or path)
         names: dict[Notes, str] = {}
-        for leaf in self.leaves:
-            if leaf.notes not in names:
-                name = owners.get(leaf.notes) or leaf.notes.name
-                names[leaf.notes] = str(name or unnamed(len(names), leaf.value))
+        for notes, leaf in {leaf.notes: leaf for leaf in self.leaves}.items():
+            is_clear = notes.name and notes.name not in names.values()
+            own = str(notes.name) if is_clear else unnamed(len(names), leaf.value)
+            names[notes] = owners.get(notes, own)
         return names
+
+    def describe(self, node: Node) -> str:
+        """A layer by its module or its weights, and any other op by its name."""
+        layer, modules = self.layers.get(node), modules_in(node.scope)
+        if layer and modules and len([*modules[-1].parameters()]) <= 2:  # its weights and its bias
+            return module_of(node)
+        if layer and layer.parameter:
+            notes = layer.parameter.notes
+            name = self.layer_names[notes]  # which also gives a module's parameters their paths
+            return f"the layer with the weights {notes.name or name}"
+        return located(node)
 
 
 def rearranges(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """Reading a recorded graph, and putting what is found into words."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -48,10 +49,15 @@ def name_of(node: Node) -> str:
 def located(node: Node) -> str:
     """The op's name, with the tensor's name and the layer where there are any."""
     label = name_of(node) + (f" {node.notes.name!r}" if node.notes.name else "")
+    return f"{label} in {module}" if (module := module_of(node)) else label
+
+
+def module_of(node: Node) -> str:
+    """The innermost module that was being called, in words."""
     if not (modules := modules_in(node.scope)):
-        return label
+        return ""
     kind, path = type(modules[-1]).__name__, place_of(modules[-1], node.scope)[1]
-    return f"{label} in {f'layer {path} ({kind})' if path else kind}"
+    return f"layer {path} ({kind})" if path else f"the {kind} module"
 
 
 def named_tensors(source: Any, taker: str) -> dict[Tensor, str]:
@@ -78,8 +84,11 @@ def named_tensors(source: Any, taker: str) -> dict[Tensor, str]:
 def parameters_by_layer(source: Any, taker: str) -> dict[str, list[Tensor]]:
     """A layer's weights and its bias go together, and a tensor outside any layer goes alone."""
     layers: dict[str, list[Tensor]] = {}
+    seen = Counter[str]()
     for tensor, name in named_tensors(source, taker).items():
-        layers.setdefault(name.rpartition(".")[0] or name, []).append(tensor)
+        seen[name] += 1  # two models may use the same names
+        layer = (name.rpartition(".")[0] or name) + f" ({seen[name]})" * (seen[name] > 1)
+        layers.setdefault(layer, []).append(tensor)
     return layers
 
 

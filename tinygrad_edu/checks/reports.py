@@ -106,6 +106,9 @@ def hint_for(claim: Claim, mismatches: list[Mismatch], incoming: str = "grad") -
     alone = len(ratios) == 1 and claim.point.size > 1
     if np.allclose(ratios, -1, rtol=1e-4):
         return "the sign is flipped" + " at this element" * alone
-    if not alone and np.allclose(ratios, ratios[0], rtol=0, atol=abs(ratios[0] - 1) / 1000):
+    # One number is always off by some factor, which only tells something if it is a round one.
+    is_round = any(abs(x - round(x, 3)) < 1e-6 for x in (ratios[0], 1 / ratios[0]))
+    is_telling = len(ratios) > 1 or (is_round and not alone)
+    if is_telling and np.allclose(ratios, ratios[0], rtol=0, atol=abs(ratios[0] - 1) / 1000):
         return f"it is off by a constant factor: {ratios[0]:.6g} times the true value"
     return None

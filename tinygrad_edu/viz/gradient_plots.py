@@ -98,32 +98,28 @@ def _against_time(networks: dict[Any, Network], ax: Axes | None) -> Axes:
     ax = ax or new_axes()
     for name, network in networks.items():
         loops = _loops(network)
-        for weights, turns in loops.items():
+        for weights, uses in loops:
+            turns = zip(*uses, strict=True)
             sizes = np.array([_pooled_size(map(network.gradient, turn)) for turn in turns])
-            label = ": ".join(
-                str(x) for x in (name, len(loops) > 1 and weights) if x not in (None, False)
-            )
-            _line(ax, np.arange(1, len(sizes) + 1), sizes, label or None)
+            label = name if len(loops) == 1 else weights if name is None else f"{name}: {weights}"
+            _line(ax, np.arange(1, len(sizes) + 1), sizes, label)
     ax.set_xlabel("time step")
     whole_numbers_along_x(ax)
     return ax
 
 
-def _loops(network: Network) -> dict[str, list[tuple[Node, ...]]]:
-    """For each loop, the results of its recurrent weights in each turn. An LSTM may have four."""
-    loops: list[list[list[Node]]] = []
-    names: list[str] = []
+def _loops(network: Network) -> list[tuple[str, list[list[Node]]]]:
+    """Each loop's name, and every use of each of its recurrent matrices. An LSTM may have four."""
+    loops: list[tuple[str, list[list[Node]]]] = []
+    names = network.layer_names
     for notes, turns in network.recurrences.items():
         uses = [turn.node for turn in turns]
-        leader = loops[-1][0] if loops else []
+        leader = loops[-1][1][0] if loops else []
         if len(leader) == len(uses) and uses[0].serial < leader[1].serial:
-            loops[-1].append(uses)
+            loops[-1][1].append(uses)
         else:
-            loops.append([uses])
-            name = network.layer_names[notes]
-            is_shared = list(network.layer_names.values()).count(name) > 2  # one module, many loops
-            names.append(str(notes.name) if is_shared else name)
-    return {name: list(zip(*loop, strict=True)) for name, loop in zip(names, loops, strict=True)}
+            loops.append((str(notes.name or names[notes]), [uses]))
+    return loops
 
 
 # Against the layer

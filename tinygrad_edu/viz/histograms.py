@@ -69,20 +69,19 @@ def plot_histograms(loss: Tensor, ax: Any = None) -> Any:
 
 def _layers(network: Network) -> list[_Layer]:
     """The activations, the states of fused recurrences, and failing those the layers' outputs."""
-    layers, covered = [], set()
+    layers = []
     for turns in activations_by_layer(network):
         label = turns[0].end.notes.name or _function_name(turns[0])
         if (before := network.layer_before.get(turns[0].source)) and before.parameter:
             label = f"{_layer_name(network, before.parameter.notes)} → {label}"
         layers.append(_Layer(label, [turn.end for turn in turns], turns))
-        covered.add(before and before.parameter and before.parameter.notes)
-    for notes, uses in network.recurrences.items():
-        if covered.isdisjoint(
-            key for key, others in network.recurrences.items() if others[-1].state is uses[-1].state
-        ):
+    made = np.array([node.serial for layer in layers for node in layer.nodes])
+    by_state = {uses[-1].state: notes for notes, uses in network.recurrences.items()}
+    for notes in by_state.values():
+        uses = network.recurrences[notes]
+        if not ((uses[0].node.serial < made) & (made < uses[1].node.serial)).any():
             states = [turn.state for turn in uses if turn.state]
             layers.append(_Layer(f"{_layer_name(network, notes)} → state", states, []))
-            covered.add(notes)
     if layers:
         return sorted(layers, key=lambda layer: layer.nodes[0].serial)
     outputs = defaultdict(list)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core import Array, value_of
 from ..extras import import_extra
+from ..nn import Module, Parameter
 from .axes import as_typed, new_axes, spaced
 
 if TYPE_CHECKING:
@@ -35,7 +36,8 @@ def plot_images(
     and the second the columns, but three channels are shown in colour unless `rgb=False`. `shape`
     unfolds flat rows into images, `titles` names the tiles, and `labels` the tokens of attention.
     """
-    images = _as_images(t if hasattr(t, "shape") else getattr(t, "weight", t), shape)
+    t = t.weight if isinstance(t, Module) and hasattr(t, "weight") else t
+    images = _as_images(t, shape)
     is_attention = bool(images.min() >= 0) and np.allclose(images.sum(-1), 1, atol=1e-3)
     tiles = _as_tiles(images, False if is_attention and rgb is None else rgb)
     count = math.prod(tiles.shape[:-3])
@@ -48,7 +50,7 @@ def plot_images(
 
     mosaic = _Mosaic(tiles, has_titles=titles is not None)
     ax = ax or new_axes(mosaic.figure_size())
-    mosaic.draw(ax, cmap or ("viridis" if is_attention else None))
+    mosaic.draw(ax, cmap or ("viridis" if is_attention else None), from_zero=is_attention)
     mosaic.label(ax, labels)
     for number, (top, left) in mosaic.corners.items() if titles is not None else ():
         title = np.asarray(titles)[number]
@@ -58,7 +60,8 @@ def plot_images(
     if is_attention and (labels is not None or not mosaic.is_table):
         ax.set(xlabel="key", ylabel="query")
     elif mosaic.is_table:
-        ax.set(xlabel="head" if is_attention else "channel", ylabel="sample or filter")
+        rows = "filter" if isinstance(t, Parameter) else "sample"
+        ax.set(xlabel="head" if is_attention else "channel", ylabel=rows)
     return ax
 
 
@@ -116,7 +119,7 @@ class _Mosaic:
             self.rows = max(1, int(math.sqrt(len(numbers) * self.width / self.height / 2)))
             self.columns = math.ceil(len(numbers) / self.rows)
             self.rows = math.ceil(len(numbers) / self.columns)
-        self.down = self.height + gap * (1 + has_titles * min(self.rows, 5))
+        self.down = self.height + gap + has_titles * 0.06 * self.rows * self.height
         self.across = self.width + gap
         self.corners = {
             number: (place // self.columns * self.down, place % self.columns * self.across)
@@ -130,9 +133,10 @@ class _Mosaic:
         scale = min(_WIDEST / across, _TALLEST / down, _LARGEST_TILE / min(self.height, self.width))
         return max(across * scale, 2) + 1.8, max(down * scale, 1.2) + 1.2
 
-    def draw(self, ax: Axes, cmap: str | None) -> None:
+    def draw(self, ax: Axes, cmap: str | None, from_zero: bool) -> None:
         finite = self.tiles[np.isfinite(self.tiles)]
         low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
+        low = 0 if from_zero else low
         if low < 0 < high:  # zero belongs in the middle
             low, high = min(low, -high), max(-low, high)
         low, high = (low, high) if low < high else (low - (low != 0), high + 1)

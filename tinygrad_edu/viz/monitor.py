@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Loss = TypeVar("Loss")
 
-_MOST_MEASUREMENTS, _MOST_NAMES = 128, 12
+_MOST_MEASUREMENTS, _MOST_NAMES = 128, 11
 _USUAL_RATIO = 1e-3
 
 
@@ -111,11 +111,7 @@ class Monitor:
         beside_line = ratios.get_yaxis_transform()
         ratios.text(0.02, _USUAL_RATIO, "rule of thumb", transform=beside_line, va="bottom")
         lines = ratios.lines[-1 - len(self._layers) : -1]
-        named = [
-            lines[position]
-            for position in {*spaced(len(lines), _MOST_NAMES - 1)} | {len(lines) - 1}
-        ]
-        named.sort(key=lines.index)
+        named = [lines[position] for position in spaced(len(lines) - 1, _MOST_NAMES)] + lines[-1:]
         title = "layer" if len(named) == len(lines) else f"{len(named)} of {len(lines)} layers"
         ratios.legend(
             handles=named, title=title, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
