@@ -113,3 +113,11 @@ def test_matplotlib_may_look():
 
 
 __all__ = ["collections", "statistics", "stats"]  # used by the code in the strings
+
+
+def test_printing_and_testing_a_value_inside_grad():
+    def f(x):
+        assert not math.isnan(x) and "%.1f" % x == "3.0"  # noqa: UP031
+        return x * x
+
+    assert tg.grad(f)(3.0) == 6

@@ -268,12 +268,12 @@ def test_reading_parts_of_waiting_writes(seed):
     steps = rng.integers(len(places), size=(8, 2))
 
     def f(x, zeros):
-        t, total = zeros((40, 50)) + x[2], 0
+        t, total = zeros((300, 200)) + x[2], 0
         for step, (written, read) in enumerate(steps):
             place = places[written]
             t[place] = [0.5, x[0], np.sin(t[place] * x[1] + noise_like(t[place]))][step % 3]
             total = total + (t[places[read]] * noise_like(t[places[read]])).sum()
-        return total + np.sin(t).sum()
+        return total + np.sin(t[:3]).sum()
 
     def noise_like(t):
         return np.random.default_rng(0).normal(size=t.shape)

@@ -17,8 +17,7 @@ from ..core import Variable, is_tracked
 from .caller import Call, Step, call_in, dotted_name, is_an_item, looked_up
 from .equivalents import advice_for
 
-# On the user's own line: the conversion asked for, and tests whose answer has no gradient.
-_TO_FLOAT = (float, math.isnan, math.isinf, math.isfinite, math.isclose, math.floor, math.ceil)
+_WITHOUT_GRADIENT = (math.isnan, math.isinf, math.isfinite, math.isclose, math.floor, math.ceil)
 _TO_ARRAY = (np.array, np.asarray)
 _ONLY_LOOKING = ("matplotlib", "mpl_toolkits", "numpy.testing", "_pytest")
 
@@ -59,7 +58,7 @@ def check_explicit(tensor: object) -> None:
 
 def check_implicit(tensor: Variable[Any], frame: FrameType, to_array: bool, copy: bool) -> None:
     """For `__float__` and `__array__`, which anybody may call. `frame` is their caller's."""
-    if not is_tracked(tensor):
+    if not is_tracked(tensor) or (not to_array and _needs_no_gradient(frame)):
         return
     check_explicit(tensor)
     node = tensor.node
@@ -73,14 +72,19 @@ def check_implicit(tensor: Variable[Any], frame: FrameType, to_array: bool, copy
         )
 
 
+def _needs_no_gradient(frame: FrameType) -> bool:
+    """As in `"%.3f" % loss` and `math.isnan(loss)`."""
+    call = call_in(frame)
+    is_text = call.instruction.argrepr == "%"
+    return is_text or _is_among(looked_up(call.function, frame), _WITHOUT_GRADIENT)
+
+
 def _unwanted_caller(tensor: object, frame: FrameType, to_array: bool, copy: bool) -> str | None:
     call = call_in(frame)
-    if call.instruction.argrepr == "%" and not to_array:
-        return None  # "%.3f" % loss
     if library := list(itertools.takewhile(_is_library, (f for f, _ in walk_stack(frame)))):
         return _library_function(library)
     function = looked_up(call.function, frame)
-    if not to_array and (_is_among(function, _TO_FLOAT) or _maps_float(call.argument)):
+    if not to_array and (function is float or _maps_float(call.argument)):
         return None
     if to_array and _is_among(function, _TO_ARRAY) and (copy or _is_argument(tensor, call, frame)):
         return None

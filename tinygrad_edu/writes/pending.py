@@ -16,6 +16,7 @@ from ..ops.indexing import getitem, is_basic, setitem
 from .views import ELEMENT, SELECTION, View, mark_as_copy, one_at_a_time
 
 _COST_OF_A_WRITE = 64  # what keeping one costs, in elements
+_COST_OF_A_PATCH = 8192  # and what reading from one costs
 
 
 class Pending:
@@ -80,7 +81,7 @@ class Pending:
             item = ops.copy(kind.of(self.pieces[last]))
         else:
             numbers = np.unique(writers[writers >= 0])
-            if len(numbers) * (stamps.size + _COST_OF_A_WRITE) > self.start.value.size:
+            if len(numbers) * (stamps.size + _COST_OF_A_PATCH) > self.start.value.size:
                 return None
             item = self._patched(kind, index, {n: writers == n for n in numbers})
         item._source, item._memory = item.node, None
