@@ -134,6 +134,7 @@ INDEXING = [
     lambda x, i, j: x[:, i],
     lambda x, i, j: x[..., i[0], None],
     lambda x, i, j: x[i, j],
+    lambda x, i, j: x[1, 2, i] * np.take(i * 1.0, j * (j < 4), -1),
     lambda x, i, j: x[i, :, j],
     lambda x, i, j: x[1:, i, j],
     lambda x, i, j: x[:, i, ..., j],

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..core import Array
 from ..core.sums import total
+from ..ops.normalization import total_by_sample
 from ..ops.shortcuts import largest
 from ..ops.shortcuts import matmul as product
 from ..ops.shortcuts import where as select
@@ -254,6 +255,8 @@ class _Writer:
         if ufunc is np.add and x.dtype.kind == "f":
             if not step.shape and x.size <= 4096:
                 return f"{self._flat(x)}.dot({self.bind(np.ones(x.size, x.dtype))})"
+            if len(axes) > 1 and axes[0] == 0 and step.shape and not keepdims:
+                return f"{self.bind(total_by_sample, 'total_by_sample')}({name}, {axes})"
             return f"{self.bind(total, 'total')}({name}, {axis}, {keepdims})"
         if ufunc is np.maximum and keepdims and x.dtype.kind == "f":
             return f"{self.bind(largest, 'largest')}({name}, {axis})"

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..core import Array, Op, register_op
+from ..core import Array, Op, Shape, register_op
 from ..core.sums import exact_total, total
 
 
@@ -20,21 +20,25 @@ def count(x: Array, per: str) -> int:
 def sums(x: Array, per: str) -> Array:
     if per == "row":
         return total(x, 1, keepdims=True)
-    return total(x, 0) if x.ndim == 2 else _channel_sums(exact_total(x, 0))
+    return total_by_sample(x, (0, *range(2, x.ndim)))
 
 
-def _channel_sums(sample: Array) -> Array:
-    return total(sample.reshape((len(sample), math.prod(sample.shape[1:]))), 1)
+def total_by_sample(x: Array, axes: Shape) -> Array:
+    """The sum over axis 0 and some later ones. Adding up whole samples first is far quicker."""
+    if len(axes) == 1 or type(x) is not np.ndarray:
+        return total(x, axes[0] if len(axes) == 1 else axes)
+    return total(exact_total(x, 0), tuple(axis - 1 for axis in axes[1:]))
 
 
 def _sum_of_products(a: Array, b: Array, per: str) -> Array:
     """`sums(a * b)`, without storing the products."""
     if per == "row":
         return np.vecdot(a, b)[:, None]
-    if len(a) > 4096:  # einsum adds one term at a time, which would lose float32's digits
+    # einsum adds one term at a time, which over a long batch would lose float32's digits.
+    if len(a) > 4096 or not type(a) is type(b) is np.ndarray:
         return sums(a * b, per)
     sample = np.einsum("i...,i...->...", a, b)
-    return sample if a.ndim == 2 else _channel_sums(sample)
+    return sample if a.ndim == 2 else total(sample, tuple(range(1, sample.ndim)))
 
 
 def spread(statistic: Array, x: Array) -> Array:

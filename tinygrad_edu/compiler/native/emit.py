@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .ir import FLOAT64, INT64, Code, DType, Vector, room_for
+from .ir import FLOAT64, Code, DType, Vector, joined, room_for
 from .loops import Formula, Number, Statement, leaves
 from .runtime import Arguments
 from .schedule import Access, Kernel, Local
@@ -174,6 +174,9 @@ class _Element:
             return UFUNCS[formula.name].build(*operands)
         if formula in self.known:
             return self.known[formula]
+        if any(positions.strides[self.axis] for positions, _ in formula.lookups):
+            lanes = range(self.lanes)  # each has an index of its own
+            return joined([self.code.load(self._address(formula, i), formula.dtype) for i in lanes])
         address = self._address(formula)
         if (key := (address, formula)) not in self.loaded:
             stride = formula.strides[self.axis]
@@ -185,10 +188,11 @@ class _Element:
         if type(target) is Access:
             self.code.store(self._address(target), value, target.strides[self.axis])
 
-    def _address(self, access: Access) -> str:
-        address = self.pointers[access]
+    def _address(self, access: Access, lane: int = 0) -> str:
+        step = access.strides[self.axis] * access.dtype.itemsize
+        address = self.code.moved(self.pointers[access], lane, step)
         for positions, stride in access.lookups:
-            position = self.code.load(self.pointers[positions], INT64).scalar()
+            position = self.code.read(self._address(positions, lane))
             address = self.code.moved(address, position, stride * access.dtype.itemsize)
         return address
 

@@ -148,7 +148,7 @@ def order_for(formula: Any, shape: Shape, target: View | None = None) -> Shape:
     axes = [axis for axis, n in enumerate(shape) if n != 1]
     if len(axes) > 1:
         for views in (leaves(formula), filter(None, [target])):
-            spread = [view.along(shape, axes) for view in views]
+            spread = [view.along(shape, axes).roughly() for view in views]
             if orders := [view.order for view in spread if all(view.strides)]:
                 ones = [axis for axis, n in enumerate(shape) if n == 1]
                 return (*ones, *(axes[i] for i in max(orders, key=orders.count)))

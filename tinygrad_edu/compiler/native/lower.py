@@ -258,6 +258,14 @@ def _getitem(step: Value, x: Value, index: Any) -> Value | None:
     return _transposed(Value(gather, (x, *indices), shape, step.dtype), order)
 
 
+def _take(
+    step: Value, x: Any, index: Any = None, axis: Any = None, *more: Any, **options: Any
+) -> Value | None:
+    if more or options or type(x) is not Value or type(index) is not Value or type(axis) is not int:
+        return None
+    return _getitem(step, x, (*[slice(None)] * (axis % len(x.shape)), index))
+
+
 def _scatter_add(step: Value, *pieces: Value, indices: Sequence[Any], shape: Shape) -> Value | None:
     places, operands = [], []
     for piece, index in zip(pieces, indices, strict=True):
@@ -351,6 +359,7 @@ _RULES: dict[Any, Callable[..., Value | None]] = {
         None if type(step.function) is Call else _sum(_cast(x, BOOL), 0, step.dtype)
     ),
     operator.getitem: _getitem,
+    np.take: _take,
     scatter_add.forward: _scatter_add,
     setitem.forward: _setitem,
     changed_by: _changed,

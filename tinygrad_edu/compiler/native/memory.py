@@ -55,6 +55,15 @@ class View(NamedTuple):
         """Its axes, from the outermost in memory to the innermost."""
         return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
 
+    def roughly(self) -> View:
+        """Without lookups: as if each index array counted up by one along all of its axes."""
+        strides = self.strides
+        for positions, step in self.lookups:
+            strides = (
+                *(a + step * bool(b) for a, b in zip(strides, positions.strides, strict=True)),
+            )
+        return View(self.buffer, self.offset, self.shape, strides) if self.lookups else self
+
     def seen_through(self, view_of: Callable[[Array], Array]) -> View:
         """Let NumPy work out a view's strides, on bytes that nobody reads."""
         memory = np.empty(self.buffer.size + 1, np.uint8)

@@ -254,7 +254,8 @@ def _cost(loop: Loop, axis: int, lanes: int, uses: Counter[Any]) -> float:
     n, size = loop.shape[axis], math.prod(loop.shape)
     terms = math.prod(loop.shape[a] for a in loop.reduced)
     views, used = _views(loop), n / -(-n // lanes)
-    if any(positions.strides[axis] for view in views for positions, _ in view.lookups):
+    looked_up = [x for x in views if any(positions.strides[axis] for positions, _ in x.lookups)]
+    if loop.body[0].target in looked_up:  # two lanes might add to one element
         return math.inf
     cost = loop.cost / used
     if loop.is_product:
@@ -263,7 +264,7 @@ def _cost(loop: Loop, axis: int, lanes: int, uses: Counter[Any]) -> float:
     if axis in loop.reduced:  # the lanes have to be added up, and what follows has only one
         cost += (10 + sum(cost_of(s.formula) for s in loop.after)) / terms
     # Scattered elements come one at a time. A product copies them together first, only once.
-    scattered = [view for view in views if view.strides[axis] not in (0, 1)]
+    scattered = [view for view in views if view.strides[axis] not in (0, 1)] + looked_up
     factors = loop.body[0].formula.operands if loop.is_product else ()
     outer = {x for s in loop.after for x in (*leaves(s.formula), s.target)}
     outer |= {s.target for s in loop.body if s.reduces}
@@ -287,7 +288,7 @@ def _is_scattered(factor: View, loop: Loop, vector: int) -> bool:
 def _lanes(loop: Loop, axis: int, lanes: int) -> int:
     """A short body takes several registers at a time, so that its instructions can overlap."""
     n = loop.shape[axis]
-    if any(view.strides[axis] not in (0, 1) for view in _views(loop)):
+    if any(view.strides[axis] not in (0, 1) or view.lookups for view in _views(loop)):
         return min(n, lanes)
     cost = sum(cost_of(statement.formula) + 1 for statement in loop.body)
     most = lanes * (4 if cost <= 8 else 2 if cost <= 64 else 1)
