@@ -11,6 +11,8 @@ from .arrays import Array, Axis
 _ones: Any = functools.lru_cache(maxsize=64)(np.ones)
 _sum: Any = np.add.reduce  # what `np.sum` calls, after some Python of its own
 _LONG = 4096  # terms: a longer float32 sum, taken one term at a time, loses digits that matter
+# Before 2.3, NumPy adds in pairs only within stretches of 8192 terms, and adds those up singly.
+_LONGEST_IN_PAIRS = 16 * 8192 if np.lib.NumpyVersion(np.__version__) < "2.3.0" else math.inf
 
 
 def total(x: Array, axis: Axis, keepdims: bool = False) -> Array:
@@ -38,7 +40,9 @@ def exact_total(x: Array, axis: Axis, keepdims: bool = False) -> Array:
 
 def _is_long(x: Array, axis: Axis) -> bool:
     """NumPy adds in pairs along the axis that lies in order in memory, and singly along others."""
+    axes = range(x.ndim) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
+    if math.prod(x.shape[a] for a in axes) > _LONGEST_IN_PAIRS:
+        return True
     if axis is None:
         return not (x.flags.c_contiguous or x.flags.f_contiguous)
-    axes = np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
     return math.prod(x.shape[a] for a in axes if x.strides[a] != x.itemsize) > _LONG
