@@ -91,7 +91,7 @@ def test_cross_entropy_of_a_sigmoid_is_exact_and_keeps_the_sigmoid(size, dtype, 
     loss = tg.binary_cross_entropy(p[:, 0], target, reduction="sum")
     loss.backward()
     with tg.no_grad():
-        unrecorded = tg.binary_cross_entropy(tg.sigmoid(z).reshape(-1), target, reduction="sum")
+        unrecorded = tg.binary_cross_entropy(tg.sigmoid(z).flatten(), target, reduction="sum")
     tolerance = 10 * np.finfo(dtype).eps
     for found in loss, unrecorded:
         assert_same(found, size * np.logaddexp(0, abs(logit)), tolerance)

@@ -127,6 +127,7 @@ def test_a_view_goes_stale_only_if_its_own_elements_change():
     for use in head.sum, head.zero_, head.detach, lambda: head.data, lambda: head[0]:
         with pytest.raises(RuntimeError, match=r"take the view again.*\.copy\(\)"):
             use()
+    assert "changed since" in repr(head)
     assert head.shape == (2,) and tail.tolist() == [2, 13]
 
 
@@ -141,6 +142,16 @@ def test_snapshots_are_for_reading():
     own = detached.requires_grad_()
     own.data += 1
     assert own.tolist() == layer.weight.tolist()
+
+
+def test_a_kept_gradient_is_a_snapshot_once_the_gradient_has_grown():
+    x = Tensor([1.0], requires_grad=True)
+    (x * 3).backward()
+    first = x.grad
+    (x * 3).backward()
+    with pytest.raises(RuntimeError, match=r"lost.*t\.grad"):
+        first *= 0
+    assert (first.item(), x.grad.item()) == (3, 6)
 
 
 def test_a_parameter_is_not_quietly_untied():

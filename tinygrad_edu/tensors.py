@@ -193,6 +193,7 @@ class Tensor(Variable["Tensor"]):
         return self
 
     _rearranged = views.link
+    _added_to = updates.added_to
 
     def __iadd__(self, other: Data) -> Self:
         return self._in_place(ops.add, other)
@@ -551,6 +552,8 @@ class Tensor(Variable["Tensor"]):
 
     def __repr__(self) -> str:
         start = f"{type(self).__name__}("
+        if (view := views.view_in(self)) and view.is_stale() and not self.views_follow:
+            return f"{start}<a view of shape {self.shape}, whose base has been changed since>)"
         details = [np.array2string(self.numpy(), separator=", ", prefix=start)]
         if self.dtype not in (np.float64, np.int64, np.bool_):
             details.append(f"dtype={self.dtype}")

@@ -198,6 +198,8 @@ def accumulate(gradients: dict[Node, Array]) -> None:
                 notes.grad_age = MIXED if earlier.any() else FRESH
             keeps_graph = isinstance(grad, Variable) and isinstance(notes.grad, Variable)
             grad = (notes.grad if keeps_graph else earlier) + dense(grad)
+            if isinstance(notes.grad, Variable):  # which a user may have kept
+                grad = notes.grad._added_to(grad)
         notes.grad = grad
 
 

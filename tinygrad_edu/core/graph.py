@@ -98,6 +98,9 @@ class Variable(Generic[T]):
     def _rearranged(self, result: Variable[Any], op: Op, options: dict[str, Any]) -> None:
         """`op` has picked or moved this tensor's elements, so `result` may be a view of it."""
 
+    def _added_to(self, total: Any) -> Any:
+        """This tensor was a `.grad`, which has now grown to `total`. Returns the new `.grad`."""
+
 
 class Op:
     """A name, a NumPy forward, and a `rule(grad, output, *inputs, **options)` for each input."""

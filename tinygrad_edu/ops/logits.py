@@ -24,6 +24,12 @@ def pass_on_logits(result: Node, op: Op, source: Node, options: dict[str, Any]) 
         result.notes.logits = Logits(result.value, logits.node, (*logits.moves, (op, options)))
 
 
+def keep_logits(result: Variable[Any], op: Op, x: Variable[Any], options: Any) -> None:
+    """For a copy. In another dtype, the probabilities would round to 0 and 1 at other places."""
+    if x.node.notes.logits and result.node.value.dtype == x.node.value.dtype:
+        pass_on_logits(result.node, op, x.node, options)
+
+
 def logits_of(p: object) -> Array | None:
     """The z for which p = sigmoid(z), if that is how `p` was computed."""
     if not isinstance(p, Variable):

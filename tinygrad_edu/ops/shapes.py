@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core import Array, Axis, Data, Op, Shape, Variable, arraylike, register_op
+from .logits import keep_logits
 from .signatures import composite, joining, unary
 
 
@@ -30,12 +31,13 @@ def numbered(shape: Shape) -> Array:
     return np.arange(math.prod(shape)).reshape(shape)
 
 
-copy = register_op("copy", lambda x: x.copy(), lambda grad, output, x: grad)
+copy = register_op("copy", lambda x: x.copy(), lambda grad, output, x: grad, after=keep_logits)
 
 _astype = register_op(
     "astype",
     lambda x, dtype: x.astype(dtype),
     lambda grad, output, x, dtype: grad,  # the engine gives each gradient its tensor's dtype
+    after=keep_logits,
 )
 
 

@@ -9,6 +9,7 @@ from .. import ops
 from ..core import Array, Data, Node, Notes, Variable, is_tracked, nodes_of, value_of
 from ..core.backprop import FRESH, MIXED, STALE, noted_gradient
 from ..core.operands import fitted
+from .views import OLD_GRADIENT, mark_as_copy
 
 AnyTensor: TypeAlias = Variable[Any]
 
@@ -96,6 +97,15 @@ def gradient_tensor(tensor: AnyTensor) -> Any:
     )
     notes.grad.node.notes.is_gradient = True
     return notes.grad
+
+
+def added_to(gradient: AnyTensor, total: Any) -> Any:
+    """A `.grad` that somebody kept follows the sum, as in PyTorch, or stays as a snapshot."""
+    if gradient.views_follow and not isinstance(total, Variable):
+        update([gradient], [total])
+        return gradient
+    mark_as_copy(gradient, OLD_GRADIENT)
+    return total
 
 
 def set_gradient(tensor: AnyTensor, grad: Data | None) -> None:

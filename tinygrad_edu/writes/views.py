@@ -42,6 +42,7 @@ SELECTION = Copy("indexing by an array or a mask makes a copy", "t[i] = x", ("op
 LOOP = Copy("a loop over a vector gives copies of its elements", "t[i] -= x")
 RESHAPED = Copy("NumPy had to copy for this reshape", "to it before the reshape")
 DETACHED = Copy("detach() gives a snapshot", "to t.data, or to t under no_grad")
+OLD_GRADIENT = Copy("a later backward() has replaced this .grad", "to t.grad as it is now")
 STATE = Copy("state_dict() holds snapshots", "to the parameter's .data, or use load_state_dict")
 
 
