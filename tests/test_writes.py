@@ -324,3 +324,23 @@ def test_threads_fill_their_own_rows(write):
         thread.join()
     sys.setswitchinterval(interval)
     assert t.sum().item() == 1600
+
+
+def test_jit_reads_a_tensor_whose_writes_are_waiting():
+    t, seen = tg.zeros(3000), []
+    first = tg.jit(lambda: t[0] + 0)
+    for value in range(6):
+        t[0] = value
+        seen.append(first().item())
+    assert seen == [0, 1, 2, 3, 4, 5]
+
+
+def test_jit_differentiates_a_number_written_through_a_mask():
+    def f(x):
+        h = x * 2
+        h[h < 0] = 0
+        return h.sum()
+
+    gradient = tg.jit(tg.grad(f))
+    for x in np.random.default_rng(0).normal(size=(5, 4)):
+        assert gradient(x).tolist() == (2.0 * (x > 0)).tolist()

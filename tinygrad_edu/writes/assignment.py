@@ -229,10 +229,8 @@ class Write:
                     return ..., positions.shape
                 positions = getitem(positions, index=index)
                 return np.unravel_index(positions, self.shape), positions.shape
-        if index is ...:
+        if index is ... or (not needs_shape and _varies(index)):
             return index, self.shape
-        if not needs_shape and _varies(index):
-            return index, ()
         return index, getitem(self.node.value, index=index).shape
 
     def _piece(self, data: Any, shape: Shape) -> Node | float:

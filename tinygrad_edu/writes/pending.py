@@ -66,9 +66,11 @@ class Pending:
     @one_at_a_time
     def item(self, tensor: Variable[Any], index: Any) -> Any:
         """`tensor[index]` without carrying out the writes, or None if that would not pay."""
+        if observer := thread.mode.observer:
+            observer.read(tensor)  # which may borrow it, and so carry out the writes
         index = snapshot(index)
         is_leaf_in_use = self.start.requires_grad and not self.has_graph and thread.mode.recording
-        may_vary = thread.mode.observer and not is_basic(index)
+        may_vary = observer and not is_basic(index)
         if is_leaf_in_use or may_vary or tensor._source is not self:
             return None
         stamps, kind = getitem(tensor._memory.stamps(), index=index), tensor.result_class
