@@ -14,7 +14,7 @@ _PEERS = ["pytorch", "jax.jit"]
 
 
 def eager(options):
-    ratios = [Ratio("eager", ["pytorch"]), Ratio("eager", ["pytorch", "autograd"])]
+    ratios = [Ratio("eager", ["pytorch", "autograd"])]
     return _steps_table("An eager training step (µs)", steps.EAGER, ratios, options)
 
 
@@ -23,7 +23,6 @@ def compiled(options):
         Ratio("jit-native", ["jax.jit"]),
         Ratio("repeat", ["lax.scan"]),
         Ratio("jit-native", ["torch.compile"]),
-        Ratio("jit-numpy", ["eager"]),
     ]
     return _steps_table("A compiled training step (µs)", steps.COMPILED, ratios, options)
 

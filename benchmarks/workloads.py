@@ -31,30 +31,6 @@ def _inference(problem, tg, backend):
     return repeated(predict, x, summary=lambda scores: float(np.abs(np.asarray(scores)).sum()))
 
 
-def _cnn(tg, backend):
-    from examples.fashion_mnist import make_model
-
-    rng = np.random.default_rng(0)
-    x, y = rng.random((64, 1, 28, 28), np.float32), rng.integers(10, size=64)
-    return _training(tg, make_model("cnn"), x, y, backend)
-
-
-def _transformer(tg, backend):
-    from examples.transformer import CONTEXT, Transformer
-
-    x, y = np.random.default_rng(0).integers(65, size=(2, 16, CONTEXT))
-    return _training(tg, Transformer(65), x, y.reshape(-1), backend)
-
-
-def _training(tg, model, x, y, backend):
-    def loss(scores, y):
-        return tg.nn.cross_entropy(scores.reshape(len(y), -1), y)
-
-    optimizer = tg.optim.Adam(model.astype(np.float32).parameters())
-    step = _compiled(tg, steps.training_step(model, loss, optimizer), backend)
-    return repeated(step, tg.Tensor(x), tg.Tensor(y))
-
-
 def _compiled(tg, function, backend):
     return tg.jit(function, backend=backend) if backend else function
 
@@ -63,8 +39,6 @@ _JOBS = {
     "scan over 20 batches, 64-64-10": _scan,
     "inference, 64-64-10": partial(_inference, STANDARD[4]),
     "inference, 784-256-10": partial(_inference, STANDARD[5]),
-    "a step of the example CNN": _cnn,
-    "a step of the example transformer": _transformer,
 }
 
 
