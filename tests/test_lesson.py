@@ -105,14 +105,14 @@ def test_from_softmax_to_attention(run):
 
     assert round(results["dense, parameters"] / results["CNN, parameters"]) == 6
     assert results["dense, test images"] < 70 < 97 < results["dense, training images"]
-    assert results["CNN, test images"] > 87
+    assert results["CNN, test images"] > 90
 
-    assert results["RNN, 60 steps"] < 35 < 95 < results["RNN, 5 steps"]
+    assert results["RNN, 80 steps"] < 35 < 95 < results["RNN, 5 steps"]
     assert "vanishing:" in text and "gates" in text
     assert results["RNN, first gradient over last"] < 1e-9
     assert results["LSTM, first gradient over last"] < 1e-6
     assert results["LSTM that keeps, first gradient over last"] > 0.05
-    assert results["LSTM that keeps, 60 steps"] > 90
+    assert results["LSTM that keeps, 80 steps"] > 90
 
     assert results["without positions"] < 45 < 98 < results["with positions"]
     assert "the sequence: CAfeBhDg" in text and "answer with positions: gDhBefAC" in text
