@@ -103,7 +103,7 @@ def floated(tensor: Any) -> Any:
     return tensor if dtype_of(tensor).kind == "f" else ops.astype(tensor, default_float())
 
 
-_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}
+CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}
 
 
 def common_dtype(*operands: Any) -> np.dtype[Any]:
@@ -118,7 +118,7 @@ def common_dtype(*operands: Any) -> np.dtype[Any]:
         else:
             kind = np.result_type(x).kind
             found, rank = {"b": np.dtype(bool), "f": None}.get(kind, INT64), 0  # type: ignore[assignment]
-        ranked.append(((2 if found is None else _CATEGORY[found.kind], rank), found))
+        ranked.append(((2 if found is None else CATEGORY[found.kind], rank), found))
     top = max(key for key, _ in ranked)
     if top == (2, 0):
         return default_float()

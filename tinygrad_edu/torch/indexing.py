@@ -97,7 +97,8 @@ def scatter_add(input: Any, dim: int, index: Any, src: Any) -> Any:
 
 
 def _added(input: Any, index: Any, piece: Any) -> Any:
-    return input + indexing.scatter_add(piece, indices=(index,), shape=tuple(input.shape))
+    spread = indexing.scatter_add(piece, indices=(index,), shape=tuple(input.shape))
+    return input + cast(spread, dtype_of(input))
 
 
 def _slices(input: Any, dim: int, index: Any) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from .spelling import METHODS, Function, both, function, method
 _OF_FLOATS = {
     "exp": ops.exp, "exp2": ops.exp2, "expm1": ops.expm1, "log": ops.log, "log2": ops.log2,
     "log10": ops.log10, "log1p": ops.log1p, "sqrt": ops.sqrt, "reciprocal": ops.reciprocal,
-    "rsqrt": lambda x: ops.power(x, -0.5), "sigmoid": ops.sigmoid, "sin": ops.sin, "cos": ops.cos,
+    "rsqrt": lambda x: 1 / ops.sqrt(x), "sigmoid": ops.sigmoid, "sin": ops.sin, "cos": ops.cos,
     "tan": ops.tan, "sinh": ops.sinh, "cosh": ops.cosh, "tanh": ops.tanh, "sinc": ops.sinc,
     "asin arcsin": ops.arcsin, "acos arccos": ops.arccos, "atan arctan": ops.arctan,
     "asinh arcsinh": ops.arcsinh, "acosh arccosh": ops.arccosh, "atanh arctanh": ops.arctanh,
@@ -24,7 +24,7 @@ _OF_FLOATS = {
 }  # fmt: skip
 _OF_NUMBERS = {
     "abs absolute": ops.abs, "neg negative": ops.negative, "sign sgn": ops.sign, "relu": ops.relu,
-    "square": ops.square, "bitwise_not": selection.invert, "logical_not": lambda x: x == 0,
+    "square": lambda x: x**2, "bitwise_not": selection.invert, "logical_not": lambda x: x == 0,
     "floor": rounding.floor, "ceil": rounding.ceil, "trunc fix": rounding.trunc,
     "isnan": lambda x: x != x, "isinf": lambda x: x.constant(np.isinf(value_of(x))),
     "isfinite": lambda x: x.constant(np.isfinite(value_of(x))),

@@ -62,12 +62,17 @@ def _reduction(op: Function) -> Function:
     return lambda input, dim=None, keepdim=False: op(input, _axes(input, dim), keepdims=keepdim)
 
 
+def _truth(op: Function) -> Function:
+    """Bytes stay bytes, since PyTorch once used them as booleans."""
+    return lambda x, *a, **k: cast(op(x, *a, **k), np.uint8 if dtype_of(x) == np.uint8 else None)
+
+
 both(_reduction(ops.max), "amax")
 both(_reduction(ops.min), "amin")
 both(_reduction(ops.argmax), "argmax")
 both(_reduction(ops.argmin), "argmin")
-both(_reduction(ops.any), "any")
-both(_reduction(ops.all), "all")
+both(_reduction(_truth(ops.any)), "any")
+both(_reduction(_truth(ops.all)), "all")
 both(_reduction(lambda x, axis, keepdims: ops.logsumexp(floated(x), axis, keepdims=keepdims)), "logsumexp")  # fmt: skip
 both(lambda input, dim=None: sum(input != 0, dim), "count_nonzero")
 

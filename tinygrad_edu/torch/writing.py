@@ -9,16 +9,16 @@ from ..writes import assignment, updates
 from ..writes.pending import has_graph
 from ..writes.views import base_of, rebind, view_in
 from . import pointwise, reductions  # noqa: F401  (they fill the table of methods)
-from .dtypes import cast, dtype_of
+from .dtypes import CATEGORY, cast, dtype_of
 from .indexing import located
 from .spelling import METHODS, Function, both, method
 
 _IN_PLACE = """
-    abs acos add addcdiv addcmul addmm asin atan ceil clamp clamp_max clamp_min clip cos cosh cumsum
+    abs acos add addcdiv addcmul asin atan ceil clamp clamp_max clamp_min clip cos cosh cumsum
     div divide erf erfinv exp expm1 floor floor_divide fmod index_add index_fill lerp log log10
     log1p log2 logical_and logical_not logical_or masked_fill mul multiply nan_to_num neg pow
     reciprocal relu remainder round rsqrt scatter scatter_add sigmoid sign sin sinh sqrt square sub
-    subtract tan tanh tril triu true_divide trunc eq ne lt le gt ge
+    subtract tan tanh tril triu true_divide trunc
 """
 
 
@@ -40,7 +40,7 @@ def _in_place(name: str) -> Function:
     def in_place(input: Any, *args: Any, **kwargs: Any) -> Any:
         def new_values(old: Any, _: None) -> Any:
             new = compute(old, *args, **kwargs)
-            if new.shape != old.shape or not np.can_cast(new.dtype, old.dtype, "same_kind"):
+            if new.shape != old.shape or CATEGORY[new.dtype.kind] > CATEGORY[old.dtype.kind]:
                 raise RuntimeError(
                     f"an in-place {name.strip('_')} cannot put a result of {new.shape} and "
                     f"{new.dtype} into {old.shape} and {old.dtype}: compute a new tensor"
