@@ -31,7 +31,9 @@ def with_our_numbers(name):
         return getattr(ours, str(item)[6:]) if isinstance(item, torch.dtype) else item
 
     def draw(*args, **kwargs):
-        drawn = getattr(ours, name)(*map(converted, args), **{k: converted(v) for k, v in kwargs.items()})
+        drawn = getattr(ours, name)(
+            *map(converted, args), **{k: converted(v) for k, v in kwargs.items()}
+        )
         return torch.tensor(drawn.detach().numpy(), requires_grad=drawn.requires_grad)
 
     return draw
@@ -51,7 +53,9 @@ def assert_same(found, expected, where):
         for position, pair in enumerate(zip(found, expected, strict=True)):
             assert_same(*pair, f"{where}[{position}]")
     else:
-        assert found == (pytest.approx(expected, 1e-4) if type(expected) is float else expected), where
+        assert found == (pytest.approx(expected, 1e-4) if type(expected) is float else expected), (
+            where
+        )
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -61,6 +65,7 @@ def test_program(name, monkeypatch, capsys):
         monkeypatch.setattr(torch, function, with_our_numbers(function))
     monkeypatch.setattr(torch, "Generator", ours.Generator)
     monkeypatch.setattr(torch, "manual_seed", ours.manual_seed)
+    monkeypatch.setattr(torch.utils.data.dataset, "randperm", lambda n, **_: torch.randperm(n))
     noise = lambda shape, dtype, device: torch.randn(shape, dtype=dtype)  # noqa: E731
     monkeypatch.setattr(torch.distributions.normal, "_standard_normal", noise)
 

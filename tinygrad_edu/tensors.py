@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from numbers import Number
-from typing import Any, Self
+from typing import Any, Never, Self
 
 import numpy as np
 
@@ -32,6 +32,7 @@ from .core.backprop import accumulate, gradients_behind, run_rules, run_rules_on
 from .core.operands import fitted
 from .guards.conversions import check_explicit, check_implicit
 from .guards.dispatch import call_numpy
+from .guards.habits import Habits, count, refuse
 from .guards.limits import rules_with_limits
 from .guards.zero_gradients import careful_rules
 from .ops import selection
@@ -40,7 +41,7 @@ from .writes import assignment, updates, views
 from .writes.pending import Pending, latest
 
 
-class Tensor(Variable["Tensor"]):
+class Tensor(Variable["Tensor"], Habits):
     """An array that remembers how it was computed.
 
     >>> x = Tensor([1.0, 2.0], requires_grad=True)
@@ -82,7 +83,7 @@ class Tensor(Variable["Tensor"]):
 
     @property
     def size(self) -> int:
-        return latest(self).value.size
+        return count(latest(self).value.size)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -112,12 +113,12 @@ class Tensor(Variable["Tensor"]):
         return read_only(np.asarray(value_of(self)))
 
     def item(self) -> Any:
-        if self.size != 1:
+        if (value := value_of(self)).size != 1:
             raise ValueError(f"expected a tensor with one element, but found shape {self.shape}")
-        return value_of(self).item()
+        return value.item()
 
     def numel(self) -> int:
-        return self.size
+        return latest(self).value.size
 
     def tolist(self) -> Any:
         check_explicit(self)
@@ -401,53 +402,59 @@ class Tensor(Variable["Tensor"]):
     def clip(self, min: Data | None = None, max: Data | None = None) -> Tensor:
         return ops.clip(self, min, max)
 
-    def sum(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return ops.sum(self, axis, keepdims=keepdims)
+    def sum(self, axis: Axis = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.sum(self, axis, keepdims=keepdims)
 
-    def mean(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return ops.mean(self, axis, keepdims=keepdims)
+    def mean(self, axis: Axis = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.mean(self, axis, keepdims=keepdims)
 
-    def max(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return ops.max(self, axis, keepdims=keepdims)
+    def max(self, axis: Axis = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.max(self, axis, keepdims=keepdims)
 
-    def min(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return ops.min(self, axis, keepdims=keepdims)
+    def min(self, axis: Axis = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.min(self, axis, keepdims=keepdims)
 
-    def prod(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return ops.prod(self, axis, keepdims=keepdims)
+    def prod(self, axis: Axis = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.prod(self, axis, keepdims=keepdims)
 
-    def logsumexp(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return ops.logsumexp(self, axis, keepdims=keepdims)
+    def logsumexp(self, axis: Axis = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.logsumexp(self, axis, keepdims=keepdims)
 
-    def argmax(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return ops.argmax(self, axis, keepdims=keepdims)
+    def argmax(self, axis: Axis = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.argmax(self, axis, keepdims=keepdims)
 
-    def argmin(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return ops.argmin(self, axis, keepdims=keepdims)
+    def argmin(self, axis: Axis = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.argmin(self, axis, keepdims=keepdims)
 
-    def any(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return ops.any(self, axis, keepdims=keepdims)
+    def any(self, axis: Axis = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.any(self, axis, keepdims=keepdims)
 
-    def all(self, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-        return ops.all(self, axis, keepdims=keepdims)
+    def all(self, axis: Axis = None, *, keepdims: bool = False, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.all(self, axis, keepdims=keepdims)
 
-    def var(self, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-        return ops.var(self, axis, ddof=ddof, keepdims=keepdims)
+    def var(
+        self, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False, **other: Never
+    ) -> Tensor:
+        return refuse(other) if other else ops.var(self, axis, ddof=ddof, keepdims=keepdims)
 
-    def std(self, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-        return ops.std(self, axis, ddof=ddof, keepdims=keepdims)
+    def std(
+        self, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False, **other: Never
+    ) -> Tensor:
+        return refuse(other) if other else ops.std(self, axis, ddof=ddof, keepdims=keepdims)
 
-    def norm(self, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
-        return ops.norm(self, ord, axis, keepdims)
+    def norm(
+        self, ord: Any = None, axis: Axis = None, keepdims: bool = False, **other: Never
+    ) -> Tensor:
+        return refuse(other) if other else ops.norm(self, ord, axis, keepdims)
 
-    def cumsum(self, axis: int | None = None) -> Tensor:
-        return ops.cumsum(self, axis)
+    def cumsum(self, axis: int | None = None, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.cumsum(self, axis)
 
-    def cumprod(self, axis: int | None = None) -> Tensor:
-        return ops.cumprod(self, axis)
+    def cumprod(self, axis: int | None = None, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.cumprod(self, axis)
 
-    def argsort(self, axis: int | None = -1) -> Tensor:
-        return ops.argsort(self, axis)
+    def argsort(self, axis: int | None = -1, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.argsort(self, axis)
 
     def take(self, indices: Data, axis: int | None = None) -> Tensor:
         return ops.take(self, indices, axis)
@@ -461,11 +468,11 @@ class Tensor(Variable["Tensor"]):
     def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
         return ops.trace(self, offset, axis1, axis2)
 
-    def softmax(self, axis: Axis = -1) -> Tensor:
-        return ops.softmax(self, axis)
+    def softmax(self, axis: Axis = -1, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.softmax(self, axis)
 
-    def log_softmax(self, axis: Axis = -1) -> Tensor:
-        return ops.log_softmax(self, axis)
+    def log_softmax(self, axis: Axis = -1, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.log_softmax(self, axis)
 
     def dot(self, other: Data) -> Tensor:
         return ops.dot(self, other)
@@ -495,17 +502,17 @@ class Tensor(Variable["Tensor"]):
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         return ops.swapaxes(self, axis1, axis2)
 
-    def squeeze(self, axis: Axis = None) -> Tensor:
-        return ops.squeeze(self, axis)
+    def squeeze(self, axis: Axis = None, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.squeeze(self, axis)
 
-    def expand_dims(self, axis: int | Shape) -> Tensor:
-        return ops.expand_dims(self, axis)
+    def expand_dims(self, axis: int | Shape, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.expand_dims(self, axis)
 
     def broadcast_to(self, shape: Shape) -> Tensor:
         return ops.broadcast_to(self, shape)
 
-    def flip(self, axis: Axis = None) -> Tensor:
-        return ops.flip(self, axis)
+    def flip(self, axis: Axis = None, **other: Never) -> Tensor:
+        return refuse(other) if other else ops.flip(self, axis)
 
     # Meeting NumPy and Python
 

@@ -69,7 +69,9 @@ for step in range(5):
     with torch.no_grad():
         running_mean = 0.9 * running_mean + 0.1 * before.mean(0, keepdim=True)
         running_std = 0.9 * running_std + 0.1 * before.std(0, keepdim=True)
-        results.append([(rates[step] * p.grad.std() / (p.data.std() + 1)).log10() for p in parameters])
+        results.append(
+            [(rates[step] * p.grad.std() / (p.data.std() + 1)).log10() for p in parameters]
+        )
     for p in parameters:
         p.data += -rates[step] * p.grad
 

@@ -80,6 +80,7 @@ clone.load_state_dict(net.state_dict())
 results += [clone.eval()(X) == net.eval()(X), net.state_dict()["3.bias"].data]
 
 # A recurrence from scratch, with its state cut off between batches
+torch.manual_seed(1)
 params = [(torch.randn(size=shape) * 0.3).requires_grad_(True) for shape in ((5, 4), (4, 4))]
 state = torch.zeros((2, 4))
 for tokens in torch.arange(12).reshape((2, 2, 3)) % 5:

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .. import ops
 from ..core import PYTHON_NUMBERS, DuckArray, Shape, Variable, read_only, value_of
+from ..guards.habits import Count
 from ..guards.numpy_names import WRITERS, op_for
 from . import program
 from .errors import is_our_own, refusal
@@ -458,8 +459,10 @@ def call(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, A
     return result._make(parts) if hasattr(result, "_make") else type(result)(parts)
 
 
-def _operand(data: Any) -> AnyArray:
-    return data if type(data) in PYTHON_NUMBERS or type(data) is Symbol else np.asanyarray(data)
+def _operand(data: Any) -> Any:
+    if type(data) in PYTHON_NUMBERS or type(data) is Symbol:
+        return data
+    return int(data) if isinstance(data, Count) else np.asanyarray(data)
 
 
 def _fixed_bounds(part: Any) -> Any:

@@ -69,8 +69,10 @@ def _as_floats(values: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _beside_tensors(values: list[Any], position: int, plain: list[int], keep: bool) -> Array:
+def _beside_tensors(values: list[Any], position: int, plain: list[int], keep: bool) -> Any:
     data = values[position]
+    if isinstance(data, int):  # of a subclass, such as `x.size`
+        return int(data)
     array = as_array(data)
     if array.dtype.kind == "f" and (not array.ndim or isinstance(data, (list, tuple))):
         # A number or a list never turns a float32 tensor into float64.

@@ -25,6 +25,7 @@ class ElementwiseOptimizer(Optimizer):
         # Each group with its moments and parameters, as the buckets were made for them.
         self._layout: tuple[tuple[ParamGroup, tuple[str, ...], tuple[Tensor, ...]], ...] = ()
         self._buckets: tuple[Bucket, ...] = ()
+        self._empty: tuple[Tensor, ...] = ()  # a lazy layer's parameters get their shapes later
         super().__init__(params, defaults)
         self._arrange()
 
@@ -69,7 +70,7 @@ class ElementwiseOptimizer(Optimizer):
             self._state.move_into(self._state.released[-1])
 
     def _has_same_layout(self) -> bool:
-        if len(self.param_groups) != len(self._layout):
+        if len(self.param_groups) != len(self._layout) or any(map(Tensor.numel, self._empty)):
             return False
         for group, (known, moments, params) in zip(self.param_groups, self._layout):  # noqa: B905
             if group is not known or self.moments(group) != moments:
@@ -89,6 +90,7 @@ class ElementwiseOptimizer(Optimizer):
             self._state.move_into(bucket)
         self._state.released.clear()
         self.param_groups[:], self._buckets = groups, tuple(buckets)
+        self._empty = tuple(param for param in self.parameters() if not param.size)
         self._overwrites_moments = any(bucket.overwrites_moments for bucket in buckets)
         self._layout = tuple((group, self.moments(group), (*group.params,)) for group in groups)
 

@@ -78,7 +78,7 @@ def _table(values: Array) -> str:
         text = _float_format(shown)
     width = max((len(text(x)) for x in shown.flat), default=1)
     return np.array2string(
-        values, _options["linewidth"], separator=", ", prefix="tensor(", threshold=threshold,
+        values, _options["linewidth"] + values.ndim - 1, separator=", ", prefix="tensor(", threshold=threshold,
         edgeitems=edge, formatter={"all": lambda x: text(x).rjust(width)},
     )  # fmt: skip
 

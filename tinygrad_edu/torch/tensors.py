@@ -18,13 +18,14 @@ from .. import tensors
 from ..core import Node, Notes, Shape, Variable, value_of
 from ..core.operands import as_array, user_frame
 from ..guards.conversions import check_explicit
+from ..guards.habits import Count
 from ..writes import assignment, updates, views
 from ..writes.pending import has_graph, latest
 from . import dtypes, sampling, writing  # noqa: F401  (they fill the table of methods)
 from .devices import CPU, check_device, dtype_asked_for
 from .dtypes import BY_NUMPY, CASTS, DTYPES, cast, dtype_of, numpy_dtype
 from .printing import GradFn, described
-from .spelling import METHODS, only, sizes_in
+from .spelling import METHODS, lacking, only, sizes_in
 
 _COMPUTED = views.Copy("detach() of a computed tensor is a snapshot here", "to the original itself")
 _retained: weakref.WeakSet[Notes] = weakref.WeakSet()
@@ -49,17 +50,15 @@ class Size(tuple[int, ...]):
             return Size(item) if type(item) is tuple else item
 
 
-class _SizeMethod(int):
+class _SizeMethod(Count):
     """The number of elements, for NumPy code. Called, it is PyTorch's `size()`."""
 
     sizes: Shape
 
-    def __call__(self, dim: int | None = None) -> Any:
+    def __call__(self, dim: int | None = None) -> Any:  # type: ignore[override]
         if dim is not None and not -len(self.sizes) <= dim < len(self.sizes):
             raise IndexError(f"dim={dim} is out of range for shape {self.sizes}")
         return Size(self.sizes) if dim is None else self.sizes[dim]
-
-    _as_option = int.__int__
 
 
 if TYPE_CHECKING:  # the methods come from tables, and NumPy's signatures would mislead an editor
@@ -78,6 +77,9 @@ class Tensor(Base):  # type: ignore[misc]
     def __init__(self, *args: Any, device: Any = None) -> None:
         check_device(device)
         super().__init__(legacy_values(args, dtypes.default_float()))
+
+    def __getattr__(self, name: str) -> Any:
+        return lacking(f"{__package__}.Tensor")(name)
 
     # What it holds
 
@@ -101,11 +103,6 @@ class Tensor(Base):  # type: ignore[misc]
 
     def element_size(self) -> int:
         return dtype_of(self).itemsize
-
-    def item(self) -> Any:
-        if (value := value_of(self)).size != 1:
-            raise RuntimeError(f"item() expected one element, but found {self.shape}")
-        return value.item()
 
     def __len__(self) -> int:
         shape = latest(self).value.shape

@@ -40,9 +40,14 @@ def _layer(original: Any) -> Any:
         args, kwargs = self._arguments
         self.load_state_dict(original(*args, **kwargs).state_dict(), strict=False)
 
+    def flatten_parameters(self: Any) -> None:
+        """Only a GPU needs the weights side by side."""
+
     members = {"__init__": __init__, "__doc__": original.__doc__, "__module__": __package__}
     if "dtype" in signature.parameters:
         members["reset_parameters"] = reset_parameters
+    if original in (nn.RNN, nn.GRU, nn.LSTM):
+        members["flatten_parameters"] = flatten_parameters
     return type(original.__name__, (original, Module), members)
 
 
