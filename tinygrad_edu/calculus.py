@@ -30,7 +30,7 @@ class _Recording:
             raise ValueError(f"found nothing to differentiate with respect to in {arguments!r}")
         self.arguments = arguments
         self.aux: Any
-        self.as_tensors = any(isinstance(leaf, Tensor) for leaf in given)
+        self.kind = next((x.result_class for x in given if isinstance(x, Tensor)), None)
         self.variables = [ops.copy(leaf) if is_tracked(leaf) else _variable(leaf) for leaf in given]
         self.sources = [variable.node for variable in self.variables]  # whatever f writes
         with using(recording=True), refusing_conversions("the function"):
@@ -95,8 +95,10 @@ class _Recording:
     def handed_out(self, value: Any, keep_graph: bool = False) -> Any:
         """Plain data for plain data, Tensors for Tensors, and a graph only where it is needed."""
         if (self.nested or keep_graph) and is_tracked(value):
-            return value.result_class.of(value.node)  # so that a write to it reaches no other
-        return (Tensor if self.as_tensors or self.nested else own_copy)(value_of(value))
+            kind = self.kind or value.result_class
+            return kind.of(value.node)  # a new name, so that a write to it reaches no other
+        values = own_copy(value_of(value))
+        return (self.kind or Tensor).constant(values) if self.kind or self.nested else values
 
     def value(self) -> Any:
         return rebuilt(self.result, map(self.handed_out, self.outputs))

@@ -48,7 +48,7 @@ def refuse(keywords: dict[str, Any]) -> NoReturn:
     raise TypeError(f"found an unexpected keyword argument {name!r}")
 
 
-class _Missing:
+class Missing:
     """Unlike `__getattr__`, this costs the other attributes nothing."""
 
     def __init__(self, message: str) -> None:
@@ -69,7 +69,7 @@ class Habits:
 
 for _names, _instead in _METHODS.items():
     for _name in _names.split():
-        setattr(Habits, _name, _Missing(_advice(f".{_name}", _instead)))
+        setattr(Habits, _name, Missing(_advice(f".{_name}", _instead)))
 
 
 class Count(int):

@@ -11,8 +11,8 @@ import numpy as np
 from .. import calculus, core, ops
 from ..core import Node, Op, is_tracked, no_grad, thread, using, value_of
 from ..core.backprop import dense
+from ..tensors import Tensor as PlainTensor
 from ..tensors import backpropagate, seed_for
-from ..trees import map_leaves
 from .spelling import Function as Callable
 from .spelling import lacking, only, submodule
 from .tensors import Tensor
@@ -85,15 +85,15 @@ class FunctionCtx:
 
     saved_tensors: tuple[Any, ...] = ()
 
-    def __init__(self, args: Sequence[Any]) -> None:
-        self.needs_input_grad = tuple(map(is_tracked, args))
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
 
     def save_for_backward(self, *tensors: Any) -> None:
         self.saved_tensors = tensors
 
 
 class Function:
-    """Subclass this with a static `forward(ctx, ...)` and `backward(ctx, ...)`, and call `apply`."""
+    """A subclass has a static `forward(ctx, ...)` and `backward(ctx, ...)`. Call its `apply`."""
 
     forward: Callable
     backward: Callable
@@ -101,65 +101,63 @@ class Function:
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
-        call = _Call(cls, args)
-        results = [call.recorded(number) for number in range(len(call.outputs))]
+        call = _Call(cls, args, tuple(map(is_tracked, args)))
+        tensors = [args[place] for place in call.places]
+        results = [
+            call.op(number)(*tensors) if tensors and isinstance(output, Tensor) else output
+            for number, output in enumerate(call.outputs)
+        ]
         return tuple(results) if call.has_several else results[0]
 
 
 class _Call:
-    """One call of a `Function`. Each tensor that it returns is the result of an op of its own."""
+    """One run of a `Function`'s forward. Each tensor that it returns gets an op of its own."""
 
-    def __init__(self, function: type[Function], args: Sequence[Any]) -> None:
-        self.function, self.args, self.ctx = function, args, FunctionCtx(args)
+    def __init__(self, function: type[Function], args: Sequence[Any], needs: Any) -> None:
+        self.function, self.ctx = function, FunctionCtx(needs)
         self.places = [i for i, arg in enumerate(args) if isinstance(arg, core.Variable)]
         self.values = [value_of(args[place]) for place in self.places]
-        self.given, returned = self._forward(self.ctx, self.values)
+        self.args = args = self._args_with(args, self.values)
+        with no_grad():
+            if function.setup_context is None:
+                returned = function.forward(self.ctx, *args)
+            else:
+                function.setup_context(self.ctx, args, returned := function.forward(*args))
+        if not self._ran_on([args[place] for place in self.places]):
+            raise RuntimeError(f"{function.__name__}.forward changed its input: change a clone()")
         self.has_several = isinstance(returned, tuple)
         self.outputs = returned if self.has_several else (returned,)
 
-    def _forward(self, ctx: FunctionCtx, values: Sequence[Any]) -> tuple[list[Any], Any]:
-        args, function = list(self.args), self.function
-        for place, value in zip(self.places, values, strict=True):
-            args[place] = Tensor.constant(value)
-        with no_grad():
-            if function.setup_context is None:
-                returned = function.forward(ctx, *args)
-            else:
-                function.setup_context(ctx, tuple(args), returned := function.forward(*args))
-        given = [args[place] for place in self.places]
-        if any(value_of(x) is not value for x, value in zip(given, values, strict=True)):
-            raise RuntimeError(f"{function.__name__}.forward changed its input: change a clone()")
-        return given, returned
+    def _args_with(self, args: Sequence[Any], values: Sequence[Any]) -> tuple[Any, ...]:
+        tensors = dict(zip(self.places, map(Tensor.constant, values), strict=True))
+        return tuple(tensors.get(place, arg) for place, arg in enumerate(args))
 
-    def recorded(self, number: int) -> Any:
-        if not (self.places and isinstance(self.outputs[number], core.Variable)):
-            return self.outputs[number]
+    def _ran_on(self, inputs: Sequence[Any]) -> bool:
+        return all(map(operator.is_, map(_array_in, inputs), self.values))
 
-        def forward(*values: Any) -> Any:
-            if all(map(operator.is_, values, self.values)):
-                return value_of(self.outputs[number])
-            _, returned = self._forward(FunctionCtx(self.args), values)  # a tool tries other values
-            return value_of(returned[number] if self.has_several else returned)
+    def _on(self, inputs: Sequence[Any]) -> "_Call":
+        """This call, or a new one if a tool such as `gradcheck` is trying other values."""
+        if self._ran_on(inputs):
+            return self
+        args = self._args_with(self.args, [*map(_array_in, inputs)])
+        return _Call(self.function, args, self.ctx.needs_input_grad)
 
-        def rule(grad: Any, output: Any, *inputs: Any) -> list[Any]:
-            return self._backward(number, grad, output, inputs)
+    def op(self, number: int) -> Op:
+        return Op(
+            self.function.__name__,
+            lambda *inputs: value_of(self._on(inputs).outputs[number]),
+            lambda grad, output, *inputs: self._on(inputs).backward(number, grad, output, inputs),
+            variadic=True,
+        )
 
-        op = Op(self.function.__name__, forward, rule, variadic=True)
-        return op(*(self.args[place] for place in self.places))
-
-    def _backward(self, number: int, grad: Any, output: Any, inputs: Sequence[Any]) -> list[Any]:
-        ctx, outputs, on_tensors = self.ctx, self.outputs, isinstance(output, core.Variable)
-        if any(value_of(x) is not value for x, value in zip(inputs, self.values, strict=True)):
-            ctx = FunctionCtx(())
-            ctx.needs_input_grad = self.ctx.needs_input_grad
-            self._forward(ctx, [*map(value_of, inputs)])
-        saved = ctx.saved_tensors
-        # For a higher derivative, what was saved gets its graph back.
-        graphs = dict(zip((*self.given, outputs[number]), (*inputs, output), strict=True))
-        if on_tensors:
-            only("higher derivatives of a Function", outputs=(len(outputs), 1))
-            ctx.saved_tensors = tuple(_wrapped(graphs[x]) if x in graphs else x for x in saved)
-        grads = [x.new_zeros(x.shape) if isinstance(x, Tensor) else None for x in outputs]
+    def backward(self, number: int, grad: Any, output: Any, inputs: Sequence[Any]) -> list[Any]:
+        ctx, saved, on_tensors = self.ctx, self.ctx.saved_tensors, isinstance(output, core.Variable)
+        if on_tensors:  # for a higher derivative, what was saved gets its graph back
+            only("higher derivatives of a Function", outputs=(len(self.outputs), 1))
+            plain = (*(self.args[place] for place in self.places), self.outputs[number])
+            graphs = dict(zip(plain, map(_wrapped, (*inputs, output)), strict=True))
+            ctx.saved_tensors = tuple(graphs.get(x, x) for x in saved)
+        grads = [x.new_zeros(x.shape) if isinstance(x, Tensor) else None for x in self.outputs]
         grads[number] = _wrapped(grad)
         try:
             with using(recording=on_tensors):
@@ -172,12 +170,16 @@ class _Call:
                 f"{self.function.__name__}.backward returned {len(parts)} gradients, but forward "
                 f"has {len(self.args)} inputs: return one for each, or None"
             )
-        parts = [
-            Tensor.constant(np.zeros(x.shape, x.dtype)) if parts[place] is None else parts[place]
-            for place, x in zip(self.places, self.values, strict=True)
+        nodes = [
+            (self.args[i].new_zeros(self.args[i].shape) if parts[i] is None else parts[i]).node
+            for i in self.places
         ]
-        is_graph = on_tensors or isinstance(grad, core.Variable)
-        return [type(output if on_tensors else grad).of(p.node) if is_graph else value_of(p) for p in parts]  # fmt: skip
+        wants_tensors = on_tensors or isinstance(grad, core.Variable)
+        return [PlainTensor.of(node) if wants_tensors else node.value for node in nodes]
+
+
+def _array_in(item: Any) -> Any:
+    return item.node.value if isinstance(item, core.Variable) else item
 
 
 class set_grad_enabled(contextlib.ContextDecorator):
@@ -248,7 +250,7 @@ def _derivative(derive: Callable) -> Callable:
     def derivative(func: Callable, inputs: Any, create_graph: bool = False) -> Any:
         argnums = tuple(range(len(inputs))) if isinstance(inputs, tuple) else 0
         with using(recording=create_graph):
-            return map_leaves(_wrapped, derive(func, argnums)(*_several(inputs)))
+            return derive(func, argnums)(*_several(inputs))
 
     return derivative
 

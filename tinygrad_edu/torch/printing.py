@@ -80,7 +80,7 @@ def _table(values: Array) -> str:
     return np.array2string(
         values, _options["linewidth"] + values.ndim - 1, separator=", ", prefix="tensor(", threshold=threshold,
         edgeitems=edge, formatter={"all": lambda x: text(x).rjust(width)},
-    )  # fmt: skip
+    ).replace(", ...,", ",  ...,")  # fmt: skip
 
 
 def _float_format(numbers: Array) -> Any:

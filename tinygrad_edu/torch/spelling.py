@@ -95,14 +95,18 @@ def only(what: str, **settings: tuple[Any, Any]) -> None:
             )
 
 
+def absence(owner: str, name: str) -> str:
+    return (
+        f"{owner} has no {name!r}: it has the part of PyTorch that courses use, which "
+        "docs/from-pytorch.md lists. For the rest, change the import back to torch."
+    )
+
+
 def lacking(module: str) -> Callable[[str], Any]:
     """A module's `__getattr__`, which says that a name is not here."""
 
     def refuse(name: str) -> Any:
-        raise AttributeError(
-            f"{module} has no {name!r}: it has the part of PyTorch that courses use, which "
-            "docs/from-pytorch.md lists. For the rest, change the import back to torch."
-        )
+        raise AttributeError(absence(module, name))
 
     return refuse
 

@@ -18,16 +18,20 @@ from .. import tensors
 from ..core import Node, Notes, Shape, Variable, value_of
 from ..core.operands import as_array, user_frame
 from ..guards.conversions import check_explicit
-from ..guards.habits import Count
+from ..guards.habits import Count, Missing
 from ..writes import assignment, updates, views
 from ..writes.pending import has_graph, latest
 from . import dtypes, sampling, writing  # noqa: F401  (they fill the table of methods)
 from .devices import CPU, check_device, dtype_asked_for
 from .dtypes import BY_NUMPY, CASTS, DTYPES, cast, dtype_of, numpy_dtype
 from .printing import GradFn, described
-from .spelling import METHODS, lacking, only, sizes_in
+from .spelling import METHODS, absence, only, sizes_in
 
 _COMPUTED = views.Copy("detach() of a computed tensor is a snapshot here", "to the original itself")
+_LACKING = """
+    register_hook stride storage untyped_storage data_ptr as_strided resize_ set_ unfold pin_memory
+    share_memory_ to_sparse layout real imag mode kthvalue quantile nanmean nansum cummax cummin
+"""
 _retained: weakref.WeakSet[Notes] = weakref.WeakSet()
 
 
@@ -77,9 +81,6 @@ class Tensor(Base):  # type: ignore[misc]
     def __init__(self, *args: Any, device: Any = None) -> None:
         check_device(device)
         super().__init__(legacy_values(args, dtypes.default_float()))
-
-    def __getattr__(self, name: str) -> Any:
-        return lacking(f"{__package__}.Tensor")(name)
 
     # What it holds
 
@@ -265,6 +266,9 @@ for _key, _name in CASTS.items():
     METHODS[_name] = lambda input, *, _dtype=DTYPES[_key]: cast(input, _dtype)
 for _name, _method in METHODS.items():
     setattr(Tensor, _name, _method)
+# A `__getattr__` would say this of every name, but would slow down all the others.
+for _name in _LACKING.split():
+    setattr(Tensor, _name, Missing(absence(f"{__package__}.Tensor", _name)))
 
 
 def leaf(
