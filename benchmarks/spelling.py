@@ -66,7 +66,9 @@ def scalars(library):
 
 def compare(name, steps):
     times = np.min([[timeit.timeit(step, number=50) for step in steps] for _ in range(40)], 0) / 50
-    print(f"{name:14} {times[0] * 1e6:6.1f} µs {times[1] * 1e6:6.1f} µs {times[1] / times[0]:5.2f}x")
+    print(
+        f"{name:14} {times[0] * 1e6:6.1f} µs {times[1] * 1e6:6.1f} µs {times[1] / times[0]:5.2f}x"
+    )
 
 
 if __name__ == "__main__":

@@ -14,9 +14,9 @@ import tinygrad_edu as tg
 import tinygrad_edu.torch as torch
 import tinygrad_edu.torch.nn.functional as F
 from tinygrad_edu.torch import nn
-from tinygrad_edu.torch.distributions import Bernoulli, Categorical, Normal
+from tinygrad_edu.torch.distributions import Bernoulli, Categorical, Normal  # noqa: F401
 from tinygrad_edu.torch.spelling import METHODS
-from tinygrad_edu.torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
+from tinygrad_edu.torch.utils.data import DataLoader, TensorDataset
 
 
 @pytest.fixture(autouse=True)
@@ -156,7 +156,7 @@ def test_the_default_dtype_can_be_changed_also_under_jit():
         ("torch.tensor([4.0, 1, 0]).expand(n, 3).multinomial(2)[:, 1]", 0.8, 0.4),
         ("Categorical(logits=torch.tensor([4.0, 1]).log()).sample((n,))", 0.2, 0.4),
         ("Bernoulli(0.2).sample((n,))", 0.2, 0.4), ("Normal(3, 2).sample((n,))", 3, 2),
-        ("torch.tensor(list(WeightedRandomSampler([4, 1], n)))", 0.2, 0.4),
+        ("torch.tensor(list(torch.utils.data.WeightedRandomSampler([4, 1], n)))", 0.2, 0.4),
     ],
 )  # fmt: skip
 def test_distribution_of(code, mean, std):
@@ -180,7 +180,10 @@ def test_each_epoch_has_every_sample_in_a_new_order():
 # Keeping
 
 
-@pytest.mark.parametrize("kept", [torch.arange(3), [torch.ones(()), {"a": (1, torch.ones(2) > 0)}]])
+@pytest.mark.parametrize(
+    "kept",
+    [torch.arange(3), np.ones(2), [np.ones(1), torch.ones(()), {"a": (1, torch.ones(2) > 0)}]],
+)
 def test_save_and_load(kept, tmp_path):
     torch.save(kept, tmp_path / "a.pt")
     torch.save(kept, file := io.BytesIO())
@@ -223,6 +226,7 @@ def batch():
     return torch.randint(5, (6, 5)), torch.randint(3, (6,))
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_draw_explain_and_diagnose():
     model, (ids, labels) = Net(), batch()
     loss = F.cross_entropy(model(ids), labels)
@@ -284,8 +288,8 @@ def test_jit_gives_the_eager_numbers_without_running_python(backend):
             model.out.bias.data.mul_(0.9)
             return loss.detach(), logits.argmax(dim=1).eq(labels).float().mean()
 
-        step = compiled(step)
-        return [step(*batch()) for _ in range(8)], model.state_dict(), step
+        step, state = compiled(step), model.state_dict()  # whose views follow the updates
+        return [(*step(*batch()), state["out.bias"].sum()) for _ in range(8)], state, step
 
     eager, compiled = trained(lambda f: f), trained(lambda f: tg.jit(f, backend=backend))
     assert type(compiled[0][-1][0]) is torch.Tensor

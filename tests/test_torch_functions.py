@@ -16,7 +16,7 @@ from tinygrad_edu.torch.spelling import FUNCTIONS, METHODS
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-TRIALS = int(os.environ.get("TORCH_TRIALS", 5))
+TRIALS = int(os.environ.get("TORCH_TRIALS", 8))
 DTYPES = ["float32"] * 4 + ["float64"] * 2 + ["int64", "int64", "int32", "uint8", "bool"]
 
 # The errors that are allowed where PyTorch has a result.
@@ -30,7 +30,7 @@ def generated(library, seed):
     """The names that recipes use, and the leaves among them."""
     rng, leaves = np.random.default_rng(seed), []
     shape = tuple(rng.integers(1, 5, rng.choice([0, 1, 2, 2, 3, 3])).tolist())
-    dtype = "float32" if seed[-1] == 0 else rng.choice(DTYPES)
+    dtype, other = [["float32"] * 2, ["int64"] * 2, rng.choice(DTYPES, 2)][min(seed[-1], 2)]
 
     def tensor(shape, dtype=dtype):
         values = rng.uniform(-3, 3, shape)
@@ -49,7 +49,7 @@ def generated(library, seed):
     order = np.argsort(rng.random(shape), d) if shape else np.array(0)
     distinct = library.tensor(rng.permutation(np.prod(shape, dtype=int)).reshape(shape))
     names = {
-        "x": tensor(shape), "y": tensor(smaller(), rng.choice(DTYPES)), "z": tensor(shape),
+        "x": tensor(shape), "y": tensor(smaller(), other), "z": tensor(shape),
         "mask": tensor(smaller(), "bool"), "t": lambda *shape: tensor(shape),
         "d": d, "D": [None, d, (d,), (0, -1)][rng.integers(4)], "k": bool(rng.integers(2)), "n": n,
         "s": [2, 3, 0.5, 2.5][rng.integers(4)], "order": library.tensor(order),

@@ -68,6 +68,9 @@ nn.utils.rnn.pad_sequence([t(2, 3), t(1, 3)], batch_first=True, padding_value=-1
 m = nn.Linear(2, 2); nn.utils.vector_to_parameters(c(6), m.parameters()); m(c(2))
 nn.utils.parameters_to_vector([t(2, 2), t(3)])
 m = nn.Linear(2, 1); run(m, t(2)).backward(); m.double(); m.weight, m.weight.grad
+m = nn.GRU(1, 1); [m._parameters[name].shape for name in m._flat_weights_names]
+w = nn.init.orthogonal_(t(2, 3).detach().clone(), 2); w @ w.T, nn.init.eye_(c(2, 3))
+w = nn.init.trunc_normal_(c(99), 1, 2, 0, 3); w.min() >= 0, w.max() <= 3, w.std() > 0.5
 m = nn.Linear(9, 9); nn.init.zeros_(m.bias); m.reset_parameters(); m.bias.all()
 m = nn.ParameterList([torch.ones(2), nn.Parameter(c(2))]); str(list(m.state_dict())), *m
 m = nn.ParameterDict({'b': c(2), 'a': c(1)}); str(list(m.state_dict())), m['a']
@@ -97,7 +100,8 @@ x = t(2, 3); v = x.view(-1); x.mul_(t(3)); v
 x = t(2, 3); v = x.t(); v[0] = 1; x.unsqueeze(0).sigmoid_(); v
 x = c(2, 3); row = x[torch.tensor(1)]; row += 1; x
 x = c(2, 3); y = x[[1]]; y.zero_(); y = x.flip(0); y.zero_(); y = x.clone(); y.zero_(); x
-x = c(2, 2); x.diagonal().zero_(); x
+torch.zeros(3).scatter_(0, torch.tensor(1), value=1), c(2).add_(-0.1, c(2)), np.sqrt(2) * ids(3, 2)
+x = ids(5, 2, 3); y = torch.roll(x, 1, 1); y[:, 0] = 7; z = x.repeat(2, 1); z[0] = 8; x, y, z
 x = c(2, 2); x.contiguous().add_(1); x.t().contiguous().add_(1); x.float().add_(1); x.to('cpu').add_(1); x
 x = c(3); y = x.detach(); y += 1; x *= 2; x, y
 x = torch.zeros(3, dtype=torch.long); x[0] = torch.tensor(2.0); x.copy_(x + 0.5); x
@@ -151,7 +155,7 @@ def outcome(library, line):
     names["ids"] = lambda n, *shape: library.tensor(rng.integers(n, size=shape))
     statements, _, expression = line.rpartition("; ")
     exec(statements, names)
-    return summary(eval(expression, names), leaves)
+    return summary(eval(f"({expression})", names), leaves)
 
 
 @pytest.mark.parametrize("line", [*filter(None, (LAYERS + LINALG + TENSORS).splitlines())])
@@ -161,4 +165,6 @@ def test_snippet(line):
 
 def test_every_layer_has_a_snippet():
     others = {"Module", "ModuleDict", "ModuleList", "UninitializedParameter", "functional"}
-    assert [name for name in ours.nn.__all__ if f"nn.{name}" not in LAYERS and name not in others] == []
+    assert [
+        name for name in ours.nn.__all__ if f"nn.{name}" not in LAYERS and name not in others
+    ] == []

@@ -65,6 +65,7 @@ recipes("sum mean amax amin any all logsumexp var std", "x, D", "x, dim=D, keepd
 recipes("sum mean argmax max var", "x, axis=d, keepdims=k")
 recipes("prod argmax argmin max min median", "x, d", "x, d, k")
 recipes("sum prod mean", "x, dtype=torch.float64")
+recipes("std_mean var_mean", "x", "x, D, keepdim=k")
 recipes("var std", "x, False", "x, d, unbiased=False", "x, d, correction=2", "x, d, False, k")
 recipes("count_nonzero", "x, D")
 recipes("norm", "x, 1", "x, 3, D, k", "x, dim=d", "x, p=float('inf')", "x, 0, d")

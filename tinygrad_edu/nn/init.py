@@ -11,6 +11,7 @@ import math
 
 import numpy as np
 
+from .. import ops
 from ..core import Array
 from ..randomness import generator
 from ..tensors import Tensor
@@ -35,6 +36,28 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     return _filled(tensor, generator().normal(mean, std, tensor.shape))
+
+
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
+) -> Tensor:
+    """A normal distribution, of which only the part from `a` to `b` is used."""
+    low, high = ops.ndtr((np.array([a, b]) - mean) / std)
+    drawn = mean + std * ops.ndtri(generator().uniform(low, high, tensor.shape))
+    return _filled(tensor, np.clip(drawn, a, b))
+
+
+def eye_(tensor: Tensor) -> Tensor:
+    rows, columns = tensor.shape
+    return _filled(tensor, np.eye(rows, columns))
+
+
+def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """Orthogonal rows of length `gain`, or columns if there are fewer of those."""
+    rows, columns = len(tensor), _fans(tensor)["fan_in"]
+    q, r = np.linalg.qr(generator().normal(size=(max(rows, columns), min(rows, columns))))
+    q *= gain * np.sign(r.diagonal())  # or QR's own choice of signs would favour some directions
+    return _filled(tensor, (q.T if rows < columns else q).reshape(tensor.shape))
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:

@@ -23,8 +23,8 @@ from .tensors import Size, Tensor
 __all__ = [
     "Generator", "Size", "Tensor", "accelerator", "autograd", "backends", "cuda",
     "default_generator", "device", "distributions", "dtype", "e", "enable_grad", "inf",
-    "inference_mode", "is_grad_enabled", "linalg", "mps", "nan", "newaxis", "nn", "no_grad", "optim",
-    "pi", "random", "set_grad_enabled", "utils", "xpu",
+    "inference_mode", "is_grad_enabled", "linalg", "mps", "nan", "newaxis", "nn", "no_grad",
+    "optim", "pi", "random", "set_grad_enabled", "utils", "xpu",
 ]  # fmt: skip
 
 __version__ = "2.13.0+tinygrad_edu"  # the PyTorch that the tests compare with

@@ -11,7 +11,7 @@ from .devices import check_device
 from .dtypes import CASTS, DTYPES, cast, common_dtype, default_float, dtype_of, numpy_dtype
 from .sampling import drawn, stream
 from .spelling import FUNCTIONS, Function, function, sizes_in
-from .tensors import Tensor, leaf, legacy_values, values_in
+from .tensors import Tensor, items_in, leaf, legacy_values, values_in
 
 
 @function
@@ -24,14 +24,9 @@ def _dtype_for(data: Any, found: np.dtype[Any]) -> np.dtype[Any]:
     """Python's floats take the default dtype, whereas arrays and tensors keep theirs."""
     if found.kind != "f" or hasattr(data, "dtype"):
         return found
-    floats, level = set(), [data]
-    while level:
-        if set(map(type, level)) <= {int, float}:
-            floats |= {default_float()} if not floats or float in map(type, level) else set()
-            break
-        floats |= {np.dtype(x.dtype) for x in level if hasattr(x, "dtype") and x.dtype.kind == "f"}
-        floats |= {default_float()} if float in map(type, level) else set()
-        level = [item for x in level if isinstance(x, list | tuple) for item in x]
+    items = items_in(data)
+    floats = {default_float()} if float in map(type, items) else set()
+    floats |= {np.dtype(x.dtype) for x in items if hasattr(x, "dtype") and x.dtype.kind == "f"}
     return np.result_type(*floats or [default_float()])
 
 

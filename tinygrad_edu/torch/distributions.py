@@ -20,7 +20,11 @@ def _broadcast(*parameters: Any) -> tuple[Any, ...]:
     tensors = [
         x if isinstance(x, Variable) else creation.tensor(x, dtype=dtype) for x in parameters
     ]
-    return tuple(tensors) if len({x.shape for x in tensors}) == 1 else shapes.broadcast_tensors(*tensors)  # fmt: skip
+    return (
+        tuple(tensors)
+        if len({x.shape for x in tensors}) == 1
+        else shapes.broadcast_tensors(*tensors)
+    )
 
 
 def _inside(probs: Any) -> Any:

@@ -62,14 +62,14 @@ def _positions(index: Any) -> Any:
 
 def _each_along(input: Any, dim: int, index: Any) -> tuple[Any, ...]:
     """For each element of `index`: its own position, except along `dim`."""
-    if index.ndim != input.ndim:
+    if index.ndim != input.ndim and (index.ndim, input.ndim) != (0, 1):
         raise RuntimeError(
             f"expected an index with as many dimensions as {input.shape}, but found {index.shape}: "
             "add one with unsqueeze"
         )
     if not input.ndim:
         return ()
-    positions: list[Any] = list(np.indices(index.shape, sparse=True))
+    positions: list[Any] = list(np.indices(index.shape or (1,), sparse=True))
     positions[dim] = _positions(index)
     return tuple(positions)
 
@@ -144,4 +144,9 @@ def take_along_dim(input: Any, indices: Any, dim: int | None = None) -> Any:
 
 both(lambda input: nonzero(input), "argwhere")
 both(lambda input, index: ops.take(input, index), "take")
-function(lambda elements, test_elements: elements.constant(np.isin(value_of(elements), value_of(test_elements))), "isin")  # fmt: skip
+function(
+    lambda elements, test_elements: elements.constant(
+        np.isin(value_of(elements), value_of(test_elements))
+    ),
+    "isin",
+)

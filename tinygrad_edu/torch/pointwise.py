@@ -11,6 +11,13 @@ from ..writes.pending import latest
 from .dtypes import cast, common_dtype, dtype_of, floated, promoted
 from .spelling import METHODS, Function, both, function, method
 
+
+def _angle(y: Any, x: Any) -> Any:
+    """At the origin PyTorch gives the gradient 0, and the library NaN."""
+    at_origin = (y == 0) & (x == 0)
+    return ops.arctan2(*(ops.where(at_origin, value_of(v), v) for v in (y, x)))
+
+
 # "PyTorch's names": ours. These compute in floats, and the next keep integers as they are.
 _OF_FLOATS = {
     "exp": ops.exp, "exp2": ops.exp2, "expm1": ops.expm1, "log": ops.log, "log2": ops.log2,
@@ -30,7 +37,7 @@ _OF_NUMBERS = {
     "isfinite": lambda x: x.constant(np.isfinite(value_of(x))),
 }  # fmt: skip
 _OF_TWO_FLOATS = {
-    "true_divide": ops.divide, "atan2 arctan2": ops.arctan2, "hypot": ops.hypot,
+    "true_divide": ops.divide, "atan2 arctan2": _angle, "hypot": ops.hypot,
     "logaddexp": ops.logaddexp, "xlogy": ops.xlogy,
 }  # fmt: skip
 _OF_TWO_NUMBERS = {
@@ -85,20 +92,17 @@ for _name, _op in OPERATORS.items():
 for _name in ("lt", "le", "gt", "ge"):
     method(METHODS[_name], f"__{_name}__")
 
-_add, _sub, _div, _pow = (METHODS[f"__{name}__"] for name in ("add", "sub", "truediv", "pow"))
+_div, _pow = METHODS["__truediv__"], METHODS["__pow__"]
 
 
-@both
-def add(input: Any, other: Any, *, alpha: float = 1) -> Any:
-    return _add(input, other if alpha == 1 else _scaled(other, alpha, input))
+def _with_alpha(operator: Function) -> Function:
+    def with_alpha(input: Any, other: Any, tensor: Any = None, *, alpha: float = 1) -> Any:
+        if tensor is not None:  # older programs write x.add_(alpha, tensor)
+            other, alpha = tensor, alpha * other
+        is_plain = type(alpha) in PYTHON_NUMBERS and alpha == 1
+        return operator(input, other if is_plain else promoted(input, other)[1] * alpha)
 
-
-def sub(input: Any, other: Any, *, alpha: float = 1) -> Any:
-    return _sub(input, other if alpha == 1 else _scaled(other, alpha, input))
-
-
-def _scaled(other: Any, alpha: float, input: Any) -> Any:
-    return promoted(input, other)[1] * alpha
+    return with_alpha
 
 
 def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
@@ -135,7 +139,8 @@ def clamp(input: Any, min: Any = None, max: Any = None) -> Any:
     return ops.clip(*promoted(input, min, max))
 
 
-both(sub, "sub subtract")
+both(_with_alpha(METHODS["__add__"]), "add")
+both(_with_alpha(METHODS["__sub__"]), "sub subtract")
 both(div, "div divide")
 both(clamp, "clamp clip")
 both(lambda input, min: clamp(input, min), "clamp_min")

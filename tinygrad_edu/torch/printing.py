@@ -77,10 +77,16 @@ def _table(values: Array) -> str:
         shown = shown[np.isfinite(shown) & (shown != 0)].astype(float)
         text = _float_format(shown)
     width = max((len(text(x)) for x in shown.flat), default=1)
-    return np.array2string(
-        values, _options["linewidth"] + values.ndim - 1, separator=", ", prefix="tensor(", threshold=threshold,
-        edgeitems=edge, formatter={"all": lambda x: text(x).rjust(width)},
-    ).replace(", ...,", ",  ...,")  # fmt: skip
+    table = np.array2string(
+        values,
+        _options["linewidth"] + values.ndim - 1,
+        separator=", ",
+        prefix="tensor(",
+        threshold=threshold,
+        edgeitems=edge,
+        formatter={"all": lambda x: text(x).rjust(width)},
+    )
+    return table.replace(", ...,", ",  ...,")
 
 
 def _float_format(numbers: Array) -> Any:

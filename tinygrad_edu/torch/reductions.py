@@ -7,10 +7,11 @@ import numpy as np
 
 from .. import ops
 from ..core import Variable, value_of
+from ..ops.signatures import composite
 from .dtypes import INT64, cast, dtype_of, floated, promoted
 from .indexing import gather
 from .shapes import axis_of
-from .spelling import Dim, Function, both
+from .spelling import Dim, Function, both, function
 
 
 class ValuesAndIndices(NamedTuple):
@@ -73,7 +74,10 @@ both(_reduction(ops.argmax), "argmax")
 both(_reduction(ops.argmin), "argmin")
 both(_reduction(_truth(ops.any)), "any")
 both(_reduction(_truth(ops.all)), "all")
-both(_reduction(lambda x, axis, keepdims: ops.logsumexp(floated(x), axis, keepdims=keepdims)), "logsumexp")  # fmt: skip
+both(
+    _reduction(lambda x, axis, keepdims: ops.logsumexp(floated(x), axis, keepdims=keepdims)),
+    "logsumexp",
+)
 both(lambda input, dim=None: sum(input != 0, dim), "count_nonzero")
 
 
@@ -96,6 +100,17 @@ def _spread(op: Function) -> Function:
 
 both(_spread(ops.var), "var")
 both(_spread(ops.std), "std")
+
+
+def _with_mean(spread: Function) -> Function:
+    def with_mean(input: Any, dim: Dim = None, *, keepdim: bool = False, **how: Any) -> Any:
+        return spread(input, dim, keepdim=keepdim, **how), mean(input, dim, keepdim)
+
+    return with_mean
+
+
+function(_with_mean(_spread(ops.var)), "var_mean", needs_tensor=True)
+function(_with_mean(_spread(ops.std)), "std_mean", needs_tensor=True)
 
 
 def _along(op: Function, prepared: Function) -> Function:
@@ -144,12 +159,18 @@ def _values(input: Any) -> Any:
 
 
 def _extreme(of_all: Function, position: Function, of_two: Function) -> Function:
+    def along(input: Any, dim: int, keepdim: bool) -> ValuesAndIndices:
+        return _picked(input, dim, position(_values(input), dim, keepdims=True), keepdim)
+
+    along.__name__ = of_all.__name__
+    as_one_block = composite(along)
+
     def extreme(input: Any, dim: Any = None, keepdim: bool = False, *, other: Any = None) -> Any:
         if isinstance(dim, Variable) or other is not None:
             return of_two(*promoted(input, dim if other is None else other))
         if dim is None:
             return of_all(input, keepdims=keepdim)
-        return _picked(input, dim, position(_values(input), dim, keepdims=True), keepdim)
+        return as_one_block(input, dim, keepdim)
 
     return extreme
 
@@ -168,6 +189,7 @@ def _order(input: Any, dim: int, descending: bool = False) -> Any:
 
 
 @both
+@composite
 def sort(input: Any, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Any:
     """It is always stable, which `stable=False` allows."""
     return _picked(input, dim, _order(input, dim, descending))
@@ -179,6 +201,7 @@ def argsort(input: Any, dim: int = -1, descending: bool = False, *, stable: bool
 
 
 @both
+@composite
 def topk(input: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     """The result is always sorted, which `sorted=False` allows."""
     order = _order(input, dim, largest)
@@ -188,6 +211,7 @@ def topk(input: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool =
 
 
 @both
+@composite
 def median(input: Any, dim: int | None = None, keepdim: bool = False) -> Any:
     """Of two middle elements, the lower one. It is NaN if any element is."""
     if dim is None:

@@ -95,7 +95,10 @@ def bernoulli(input: Any, p: Any = None, *, generator: Any = None) -> Any:
     return input.constant((numbers < chances).astype(dtype_of(input)))
 
 
-method(lambda input, p=0.5, *, generator=None: input.copy_(bernoulli(input, p, generator=generator)), "bernoulli_")  # fmt: skip
+method(
+    lambda input, p=0.5, *, generator=None: input.copy_(bernoulli(input, p, generator=generator)),
+    "bernoulli_",
+)
 
 
 @both

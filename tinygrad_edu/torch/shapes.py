@@ -43,7 +43,9 @@ both(lambda input: ops.copy(input), "clone")
 both(lambda input: math.prod(input.shape), "numel")
 both(lambda input: dtype_of(input).kind == "f", "is_floating_point")
 both(lambda input, dim: ops.expand_dims(input, dim), "unsqueeze")
-both(lambda input, source, destination: ops.moveaxis(input, source, destination), "movedim moveaxis")  # fmt: skip
+both(
+    lambda input, source, destination: ops.moveaxis(input, source, destination), "movedim moveaxis"
+)
 both(lambda input, *order, dims=None: ops.transpose(input, sizes_in(order, dims)), "permute")
 both(lambda input, *axes, dims=None: ops.copy(ops.flip(input, sizes_in(axes, dims))), "flip")
 both(lambda input: input.flip(1), "fliplr")

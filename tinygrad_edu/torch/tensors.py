@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .. import tensors
-from ..core import Node, Notes, Shape, Variable, value_of
+from ..core import PYTHON_NUMBERS, Node, Notes, Shape, Variable, value_of
 from ..core.operands import as_array, user_frame
 from ..guards.conversions import check_explicit
 from ..guards.habits import Count, Missing
 from ..writes import assignment, updates, views
 from ..writes.pending import has_graph, latest
-from . import dtypes, sampling, writing  # noqa: F401  (they fill the table of methods)
+from . import dtypes, linalg, sampling, writing  # noqa: F401  (they fill the table of methods)
 from .devices import CPU, check_device, dtype_asked_for
-from .dtypes import BY_NUMPY, CASTS, DTYPES, cast, dtype_of, numpy_dtype
+from .dtypes import BY_NUMPY, CASTS, DTYPES, cast, dtype_of, numpy_dtype, promoted
 from .printing import GradFn, described
 from .spelling import METHODS, absence, only, sizes_in
 
@@ -125,6 +125,12 @@ class Tensor(Base):  # type: ignore[misc]
 
     __hash__ = object.__hash__
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        """In `np.sqrt(2) * x`, NumPy's number counts as one of Python's."""
+        if method == "__call__" and len(args) == 2 and isinstance(args[0], np.generic):
+            args = tuple(promoted(*args, floats=ufunc is np.divide))
+        return super().__array_ufunc__(ufunc, method, *args, **kwargs)
+
     def __repr__(self) -> str:
         return described(self.node)
 
@@ -216,11 +222,8 @@ class Tensor(Base):  # type: ignore[misc]
         gradient: Any = None,
         retain_graph: bool | None = None,
         create_graph: bool = False,
-        inputs: Any = None,
     ) -> None:
         """The graph is always retained, which `retain_graph=False` allows."""
-        if inputs is not None:
-            only("backward", inputs=("some tensors", None))
         super().backward(gradient, create_graph)
 
     def detach(self) -> Any:
@@ -289,9 +292,17 @@ def leaf(
     return tensors.tensor_at(node, Tensor)
 
 
+def items_in(data: Any) -> list[Any]:
+    """The numbers, arrays and tensors in nested lists and tuples."""
+    items = [data]
+    while any(issubclass(kind, list | tuple) for kind in set(map(type, items))):
+        items = [inner for x in items for inner in (x if isinstance(x, list | tuple) else [x])]
+    return items
+
+
 def values_in(data: Any) -> Any:
     """An array. Python's floats are float64 in it, so that no digit is lost before a cast."""
-    if isinstance(data, list | tuple) and not set(map(type, data)) <= {int, float}:
+    if isinstance(data, list | tuple) and not set(map(type, items_in(data))) <= PYTHON_NUMBERS:
         data = [values_in(item) for item in data]
         return np.stack(data) if len({item.shape for item in data}) == 1 else as_array(data)
     check_explicit(data)

@@ -61,7 +61,11 @@ def _operator(name: str, op: Op) -> Function:
 
     def operator(input: Any, other: Any) -> Any:
         dtype = dtype_of(input)
-        agree = dtype_of(other) is dtype if isinstance(other, Variable) else type(other) in PYTHON_NUMBERS  # fmt: skip
+        agree = (
+            dtype_of(other) is dtype
+            if isinstance(other, Variable)
+            else type(other) in PYTHON_NUMBERS
+        )
         if not (agree and dtype.kind == "f"):
             return in_general(input, other)
         refuse_unrecorded(input)

@@ -40,14 +40,12 @@ def _layer(original: Any) -> Any:
         args, kwargs = self._arguments
         self.load_state_dict(original(*args, **kwargs).state_dict(), strict=False)
 
-    def flatten_parameters(self: Any) -> None:
-        """Only a GPU needs the weights side by side."""
-
-    members = {"__init__": __init__, "__doc__": original.__doc__, "__module__": __package__}
+    members = {"__init__": __init__, "__module__": __package__}
     if "dtype" in signature.parameters:
         members["reset_parameters"] = reset_parameters
     if original in (nn.RNN, nn.GRU, nn.LSTM):
-        members["flatten_parameters"] = flatten_parameters
+        members["flatten_parameters"] = lambda self: None  # only a GPU needs them side by side
+        members["_flat_weights_names"] = property(lambda self: list(self._parameters))
     return type(original.__name__, (original, Module), members)
 
 

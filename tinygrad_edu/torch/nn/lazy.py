@@ -1,4 +1,4 @@
-"""Layers that learn the size of their input from the first batch, and then become the usual ones."""
+"""Layers that learn their input's size from the first batch, and then become the usual ones."""
 
 from collections.abc import Mapping
 from typing import Any

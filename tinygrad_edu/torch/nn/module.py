@@ -2,7 +2,8 @@
 
 import functools
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -76,6 +77,10 @@ class Module(nn.Module):
         children = _Children(pair for pair in self._members() if isinstance(pair[1], nn.Module))
         children.owner = self
         return children
+
+    @property
+    def _parameters(self) -> Mapping[str, Any]:
+        return MappingProxyType(dict(self.named_parameters(recurse=False)))
 
     def named_parameters(self, prefix: str = "", recurse: bool = True) -> Listing:
         return _listing(super().named_parameters(), prefix, recurse)

@@ -115,8 +115,9 @@ class RandomSampler(Sampler[int]):
 
     def _round(self) -> list[int]:
         count = len(self.data_source)
-        draw = (creation.randint, count, (count,)) if self.replacement else (creation.randperm, count)  # fmt: skip
-        return list(draw[0](*draw[1:], generator=self.generator).tolist())
+        if self.replacement:
+            return list(creation.randint(count, (count,), generator=self.generator).tolist())
+        return list(creation.randperm(count, generator=self.generator).tolist())
 
     def __iter__(self) -> Iterator[int]:
         rounds = iter(self._round, None)  # drawn as needed: programs ask for 10**10 samples
