@@ -34,7 +34,7 @@ def generated(library, seed):
 
     def tensor(shape, dtype=dtype):
         values = rng.uniform(-3, 3, shape)
-        values = np.round(values) if rng.random() < 0.3 else values  # ties, zeros and kinks
+        values = np.round(values) + 0 if rng.random() < 0.3 else values  # ties, zeros and kinks
         values = values > 0 if dtype == "bool" else abs(values) if dtype == "uint8" else values
         leaf = library.tensor(np.asarray(values).astype(dtype))
         leaves.append(leaf.requires_grad_(dtype.startswith("float")))
