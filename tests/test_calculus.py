@@ -198,3 +198,19 @@ def test_equal_gradients_are_separate_tensors():
     first, second = grad(lambda a, b: (a + b).sum() ** 2, (0, 1))(x, x)
     first += 1
     assert (first.item(), second.item()) == (5, 4)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tg.jit], ids=["eager", "jit"])
+def test_a_gradient_keeps_its_graph_to_a_weight_that_was_just_written(wrap):
+    w, x = Tensor(np.ones(3000), True), Tensor([2.0])
+
+    @wrap
+    def penalty_gradient():
+        slope = grad(lambda x: (w[:1] * x).sum())(x)
+        w.grad = None
+        ((slope**2).sum() + w.sum()).backward()
+        return w.grad[0]
+
+    for value in range(5):
+        w.data[0] = value
+        assert penalty_gradient().item() == 2 * value + 1

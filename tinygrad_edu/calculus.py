@@ -58,7 +58,7 @@ class _Recording:
         stack = list(seen)
         while stack:
             node = stack.pop()
-            if node.serial < self.sources[0].serial:
+            if _first_serial(node) < self.sources[0].serial:
                 return True
             sources = {node.inputs[p] for p in node.tracked} - seen
             seen |= sources
@@ -110,6 +110,12 @@ class _Recording:
             return self.handed_out(leaf, keep_graph=self._reaches_outside([leaf]))
 
         return (answer, map_leaves(extra, self.aux)) if has_aux else answer
+
+
+def _first_serial(node: Node) -> int:
+    """An old weight gets a new leaf when it is first read after a write, or borrowed by jit."""
+    tensor = node.notes.tensor() if node.op is None and node.notes.tensor else None
+    return node.serial if tensor is None else min(node.serial, tensor.serial)
 
 
 def _pulled_back(

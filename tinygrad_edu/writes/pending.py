@@ -73,15 +73,15 @@ class Pending:
         may_vary = observer and not is_basic(index)
         if is_leaf_in_use or may_vary or tensor._source is not self:
             return None
-        stamps, kind = getitem(tensor._memory.stamps(), index=index), tensor.result_class
-        writers = stamps - (self.stamp + 1)  # which piece holds each element, or below 0 for none
-        last = writers.max(initial=-1)
+        stamps, kind = tensor._memory.stamps()[index], tensor.result_class
+        last = stamps.max(initial=0) - self.stamp - 1
         item: Any
         if last < 0:
             item = getitem(kind.of(self.start), index=index)
         elif is_same_index(self.indices[last], index) and isinstance(self.pieces[last], Node):
             item = ops.copy(kind.of(self.pieces[last]))
         else:
+            writers = stamps - self.stamp - 1  # the piece that holds each element, if any
             numbers = np.unique(writers[writers >= 0])
             if len(numbers) * (stamps.size + _COST_OF_A_PATCH) > self.start.value.size:
                 return None
