@@ -472,6 +472,17 @@ def test_results_do_not_share_memory(jit):
     assert x.tolist() == [3, 4]
 
 
+def test_a_write_to_a_returned_view_is_not_lost(jit):
+    w = Tensor([1.0, 2.0])
+    views = jit(lambda x: (w[:1], x.reshape(2, 1), (x * 2)[:1]))
+    for x in [Tensor([3.0, 4.0]) for _ in range(4)]:
+        *of_outside, own = views(x)
+        own += 1
+        for view in of_outside:
+            with pytest.raises(RuntimeError, match="returns copies"):
+                view += 1
+
+
 def test_an_earlier_graph_keeps_its_values(jit):
     t = Training(jit)
     t.run()

@@ -142,7 +142,7 @@ def test_gradients_by_layer():
     assert [label.get_text() for label in ax.get_xticklabels()] == ["0", "2"]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::DeprecationWarning")  # within an older Matplotlib
 def test_a_zero_gradient_is_written_out():
     model = nn.Linear(2, 1)
     (0 * model(X)).sum().backward()

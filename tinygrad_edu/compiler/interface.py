@@ -11,7 +11,7 @@ from ..trees import leaves, rebuilt
 from ..writes.updates import gradient_of
 from .outer_products import OuterProduct
 from .program import Slot
-from .results import Held, Result, result_tensor
+from .results import Held, Result, copy_of_view, result_tensor
 from .source import Namespace, block, tuple_source
 from .tracing import Trace
 
@@ -89,7 +89,8 @@ class Interface:
                 return results[leaf.position]
             kind, grad = self.names.name(leaf.kind), leaf.grad
             grad = results[grad] if type(grad) is int else self.names.name(grad)
-            return f"tensor({kind}, {results[leaf.position]}, {leaf.is_tracked}, {grad})"
+            made = f"tensor({kind}, {results[leaf.position]}, {leaf.is_tracked}, {grad})"
+            return f"{self.names.name(copy_of_view)}({made}, {leaf.base})" if leaf.base else made
 
         parts = [*map(built, leaves(self.form))]
         if isinstance(self.form, Result | Held):

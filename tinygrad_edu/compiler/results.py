@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import Array, Node, Notes, Op, Variable
+from ..writes.views import Copy, mark_as_copy
 from .errors import refusal
 
 
@@ -33,6 +34,7 @@ class Result:
     kind: type[Variable[Any]] | None = None  # of a tensor
     is_tracked: bool = False
     grad: Any = None  # the position of its gradient, or a NumPy scalar that is the gradient
+    base: str | None = None  # the holder of the outside tensor that it was a view of
 
 
 @dataclass(frozen=True)
@@ -60,3 +62,9 @@ def result_tensor(
     )
     tensor._source, tensor._memory, tensor.serial = node, None, node.serial
     return tensor
+
+
+def copy_of_view(result: Variable[Any], base: Variable[Any]) -> Variable[Any]:
+    """Without `jit`, a write to this result would reach `base`. It must not be lost in silence."""
+    mark_as_copy(result, Copy("a compiled function returns copies", "to it directly"), base)
+    return result

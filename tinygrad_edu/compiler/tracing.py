@@ -16,7 +16,7 @@ from ..trees import leaves, rebuilt
 from ..writes.borrowing import Borrower, leaf_like
 from ..writes.pending import latest
 from ..writes.updates import replace_value
-from ..writes.views import is_plain_leaf, view_in
+from ..writes.views import base_of, is_plain_leaf, view_in
 from .arguments import Arguments, has_dtype, node_of
 from .errors import refusal
 from .program import Slot, Value, constant
@@ -167,7 +167,9 @@ class Trace(Borrower):
                 grad = _gradient_in(leaf.node)
                 if grad is not None and not isinstance(grad, np.generic):  # a loss's is always 1
                     grad = position_of(grad)
-                return Result(position_of(leaf), leaf.result_class, leaf.node.requires_grad, grad)
+                base = self.outside.get(base_of(leaf))
+                kind, is_tracked = leaf.result_class, leaf.node.requires_grad
+                return Result(position_of(leaf), kind, is_tracked, grad, base and base.holder)
             if isinstance(leaf, Symbol | np.ndarray | np.generic):
                 return Result(position_of(leaf))
             if not isinstance(leaf, int | float | complex | str | list):
