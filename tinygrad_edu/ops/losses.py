@@ -144,6 +144,7 @@ _bce_with_logits = register_op(
 
 
 @binary
+@composite
 def binary_cross_entropy_with_logits(
     input: Array,
     target: Array,

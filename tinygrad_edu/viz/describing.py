@@ -37,9 +37,11 @@ def in_full(array: Array) -> str:
 def summary(array: Array, magnitude: bool = False) -> list[str]:
     """How many elements are not finite, and the others' range or mean magnitude."""
     array = np.asarray(array)
-    finite = array[np.isfinite(array)]
-    masks = {"nan": np.isnan(array), "inf": array == np.inf, "-inf": array == -np.inf}
-    lines = [f"{mask.sum():,} × {kind}" for kind, mask in masks.items() if mask.any()]
+    finite, lines = array, []
+    if not np.isfinite(array).all():
+        finite = array[np.isfinite(array)]
+        masks = {"nan": np.isnan(array), "inf": array == np.inf, "-inf": array == -np.inf}
+        lines = [f"{mask.sum():,} × {kind}" for kind, mask in masks.items() if mask.any()]
     if not finite.size:
         return lines or ["empty"]
     low, high = finite.min(), finite.max()
@@ -110,7 +112,7 @@ def options_of(given: dict[str, Any]) -> list[str]:
     for name, option in given.items():
         options |= _window_options(option) if isinstance(option, Window) else {name: option}
     return [
-        f"{name}={subscript(option) if name == 'index' else option_text(option)}"
+        f"{name}={_WRITERS.get(name, option_text)(option)}"
         for name, option in options.items()
         if option is not None and option is not False
     ]
@@ -155,6 +157,13 @@ def option_text(option: Any) -> str:
         return number(option)
     text = "..." if option is ... else getattr(option, "__name__", None) or str(option)
     return text if len(text) <= 40 else f"{text[:39]}…"
+
+
+def _subscripts(indices: Any) -> str:
+    return ", ".join([*map(subscript, indices[:3]), *["…"] * (len(indices) > 3)])
+
+
+_WRITERS = {"index": subscript, "indices": _subscripts}
 
 
 def counted(count: int, noun: str) -> str:

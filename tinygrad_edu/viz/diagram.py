@@ -313,10 +313,10 @@ def _together(arrays: list[Any]) -> Array:
 
 
 def _formula(node: Any, edges: list[Edge]) -> list[str]:
-    """An operator between its operands' names, with a square for one that has no short name."""
+    """An operator between its operands' names, with dots for one that has no short name."""
     names = (edge.card.members[0].label for edge in edges)
-    labels = [name if name and len(name) <= _LONGEST_OPERAND else "□" for name in names]
-    if not node.op.traits.sign or len(labels) != 2 or labels == ["□", "□"]:
+    labels = [name if name and len(name) <= _LONGEST_OPERAND else "…" for name in names]
+    if not node.op.traits.sign or len(labels) != 2 or labels == ["…", "…"]:
         return []
     return [f" {node.op.traits.sign} ".join(labels)]
 

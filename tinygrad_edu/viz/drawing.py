@@ -4,7 +4,7 @@ import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..checks.findings import Finding
 from ..rendering import Digraph, FilePath
@@ -18,6 +18,8 @@ from .layout import Attributes, Layout
 from .markup import text
 from .outline import Outline, Part
 from .reading import Namer, Names, ops_under, stored_gradient
+
+Notes: TypeAlias = defaultdict[Block | Card, list[str]]  # the kinds of finding at each place
 
 PAGE_WIDTH, PAGE_HEIGHT = 1500, 1100  # points
 _MOST_BLOCKS, _MOST_BLOCKS_ON_A_PAGE = 150, 60
@@ -63,12 +65,12 @@ def draw(
     graph = Graph(output.node, Outline(ops), Namer(ops, names), stored_gradient)
     root, folding = graph.outline.root, Folding(graph.outline, graph.namer, depth, unfold)
     marked = [findings] if isinstance(findings, Finding) else list(findings)
-    widths: dict[str, float] = {}
+    labels = _Labels()
 
     @functools.cache
     def picture(choice: Choice) -> Digraph:
         diagram = Diagram(graph, root, choice)
-        look = _Print(diagram, marked, widths)
+        look = _Print(diagram, marked, labels)
         picture = Layout(diagram, look, _ROW_WIDTH if wrap else math.inf).graph
         picture.attr(label=look.legend(), labeljust="l")  # last, or each box would inherit it
         return picture
@@ -89,25 +91,41 @@ def draw(
     return result
 
 
+class _Labels:
+    """Makes and measures each label once, however many of the pictures that are tried have it."""
+
+    def __init__(self) -> None:
+        self._of_cards: dict[tuple[object, ...], str] = {}
+        self.widths: dict[str, float] = {}
+
+    def of(self, diagram: Diagram, notes: Notes) -> dict[Card | Block, str]:
+        labels: dict[Card | Block, str] = {}
+        for card in diagram.cards:
+            key = *card.members, *notes[card]
+            labels[card] = self._of_cards[key] = self._of_cards.get(key) or card_label(
+                card, notes[card]
+            )
+        for block in diagram.blocks:
+            trend = diagram.graph.trend(block.loop) if block.loop else []
+            labels[block] = block_label(block, trend, notes[block])
+
+        # Only Graphviz knows how wide its fonts are.
+        unknown, ruler = [*{*labels.values()} - self.widths.keys()], _empty_graph()
+        for count, label in enumerate(unknown):
+            ruler.node(str(count), label)
+        self.widths |= zip(unknown, (width for width, _ in ruler.measure()[1:]), strict=True)
+        return labels
+
+
 class _Print:
     """The look of a picture that stands alone."""
 
     has_ports = True
 
-    def __init__(self, diagram: Diagram, findings: list[Finding], widths: dict[str, float]) -> None:
-        self._diagram, self._findings, self._widths = diagram, findings, widths
+    def __init__(self, diagram: Diagram, findings: list[Finding], labels: _Labels) -> None:
+        self._diagram, self._findings, self._widths = diagram, findings, labels.widths
         self._scale = GradientScale(diagram.gradient_sizes())
-        notes = _notes(diagram, findings)
-        self._labels: dict[Card | Block, str] = {c: card_label(c, notes[c]) for c in diagram.cards}
-        for block in diagram.blocks:
-            trend = diagram.graph.trend(block.loop) if block.loop else []
-            self._labels[block] = block_label(block, trend, notes[block])
-
-        # Only Graphviz knows how wide its fonts are, so it measures each label once.
-        unknown, ruler = [*{*self._labels.values()} - widths.keys()], _empty_graph()
-        for count, label in enumerate(unknown):
-            ruler.node(str(count), label)
-        widths |= zip(unknown, (width for width, _ in ruler.measure()[1:]), strict=True)
+        self._labels = labels.of(diagram, _notes(diagram, findings))
 
     def graph(self) -> Digraph:
         return _empty_graph()
@@ -162,7 +180,7 @@ def _empty_graph() -> Digraph:
     )
 
 
-def _notes(diagram: Diagram, findings: list[Finding]) -> defaultdict[Block | Card, list[str]]:
+def _notes(diagram: Diagram, findings: list[Finding]) -> Notes:
     """Each finding, on its op or on the fold that hides its op."""
     marks: Counter[tuple[Block | Card, str]] = Counter()
     for finding in findings:
@@ -175,7 +193,7 @@ def _notes(diagram: Diagram, findings: list[Finding]) -> defaultdict[Block | Car
                 "give draw and diagnose the same output"
             )
         marks[place, finding.kind] += 1
-    notes: defaultdict[Block | Card, list[str]] = defaultdict(list)
+    notes: Notes = defaultdict(list)
     for (place, kind), count in marks.items():
         notes[place].append(kind if count == 1 else f"{kind} × {count}")
     return notes

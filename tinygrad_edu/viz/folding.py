@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 from .outline import Outline, Part, is_made_of_layers
 from .reading import Namer, is_built_in, title_of
 
-_MOST_MISSES = 6  # each costs a layout
-
 
 class Choice(NamedTuple):
     opened: frozenset[Part]
@@ -61,7 +59,7 @@ class Folding:
         """
         opened = frozenset([*through(root), *(() if unroll else self.demanded)])
         opened -= {root} if len(root.children) > most_blocks and not unroll else set()
-        level, blocks, misses = [root], 1, 0
+        level, blocks = [root], 1
         while level:
             groups, level = _in_order(level), []
             for twins in groups:
@@ -69,10 +67,8 @@ class Folding:
                 children = [child for parent in turns or twins for child in parent.children]
                 more = len(children) - len(twins) * (unroll or not turns)
                 wider = opened.union(twins, turns)
-                if wider != opened and (blocks + more > most_blocks or misses >= _MOST_MISSES):
-                    continue
-                if wider != opened and not fits(Choice(wider)):
-                    misses += 1
+                if wider != opened and (blocks + more > most_blocks or not fits(Choice(wider))):
+                    most_blocks = min(most_blocks, blocks + more - 1)  # each try costs a layout
                     continue
                 opened, blocks = wider, blocks + more
                 level += [child for child in children if child in opened or self.allows(child)]

@@ -47,7 +47,8 @@ def card_label(card: Card, notes: Sequence[str]) -> str:
             place = place_of_map(card.data)
             columns = [_summarised(*array, place) for array in arrays]
             lines = itertools.zip_longest(*columns, fillvalue="")
-            grid = table(row(*map(cell, line)) for line in lines)
+            gap = cell(width=6)
+            grid = table(row(gap.join(map(cell, line))) for line in lines)
             rows.append(row(cell(grid, colspan=2)))
     return f"<{table(rows + _notes(notes), bgcolor='white', cellpadding=2, **_frame(notes, GREY))}>"
 

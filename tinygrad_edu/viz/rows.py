@@ -4,8 +4,10 @@ import itertools
 from collections.abc import Callable
 
 from .diagram import Block, Card, Diagram
+from .outline import Part
 
-_COST_OF_A_CUT_EDGE, _COST_OF_A_CUT_BOX = 0.15, 0.05  # against 1 for a row that is left empty
+# Against 1 for a row that is left empty.
+_COST_OF_CUTTING = {"edge": 0.15, "layer": 0.05, "function": 0.05, "loop": 0.05, "turn": 0.3}
 _TAG_WIDTH = 54  # points
 
 
@@ -45,14 +47,14 @@ def into_rows(
 
 def _break_costs(column: dict[Block, int], count: int) -> list[float]:
     """What it costs to start a new row at each column."""
-    spans: dict[object, list[int]] = {}  # the columns of each card and each box
+    spans: dict[Card | Part, list[int]] = {}  # the columns of each card and each box
     for block, at in column.items():
         for key in (*block.outputs, *(edge.card for edge in block.inputs), *block.boxes):
             spans.setdefault(key, []).append(at)
     costs = [0.0] * count
     for key, columns in spans.items():
         for at in range(min(columns) + 1, max(columns) + 1):
-            costs[at] += _COST_OF_A_CUT_EDGE if isinstance(key, Card) else _COST_OF_A_CUT_BOX
+            costs[at] += _COST_OF_CUTTING["edge" if isinstance(key, Card) else key.kind]
     return costs
 
 
