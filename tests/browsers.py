@@ -42,10 +42,13 @@ class Browser:
 
 
 class Chromium(Browser):
-    def __init__(self, page, folder):
-        self.page, self.folder = page, folder
+    def __init__(self, browser, folder):
+        self.context, self.folder = browser.new_context(offline=True), folder
 
     def visit(self, url, width, height):
+        for page in self.context.pages:
+            page.close()
+        self.page = self.context.new_page()
         self.page.set_viewport_size({"width": width, "height": height})
         self.page.goto(url)
 
@@ -67,6 +70,12 @@ class Chromium(Browser):
 
     def back(self):
         self.page.go_back()
+
+    def zoom(self, factor):
+        size = {side: round(length / factor) for side, length in self.page.viewport_size.items()}
+        metrics = size | {"deviceScaleFactor": factor, "mobile": False}
+        session = self.page.context.new_cdp_session(self.page)
+        session.send("Emulation.setDeviceMetricsOverride", metrics)
 
     def screenshot(self):
         return self.page.screenshot()
@@ -108,6 +117,10 @@ class Firefox(Browser):
     def back(self):
         self.driver.go_back()
 
+    def zoom(self, factor):
+        with self.driver.using_context("chrome"):
+            self.driver.execute_script(f"gBrowser.selectedBrowser.fullZoom = {factor}")
+
     def screenshot(self):
         return self.driver.screenshot(format="binary", full=False)
 
@@ -121,7 +134,7 @@ def chromium(folder):
     path = program("chromium", "chromium-browser")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
-        yield Chromium(browser.new_page(offline=True), folder)
+        yield Chromium(browser, folder)
         browser.close()
 
 

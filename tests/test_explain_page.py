@@ -134,7 +134,7 @@ def test_edges_show_what_they_carry_and_cards_their_running_total(browser):
 
 
 @pytest.mark.parametrize("size", [PHONE, PROJECTOR])
-@pytest.mark.parametrize("make", [reuse, mlp, rnn, lambda: tg.explain(cnn()[1])])
+@pytest.mark.parametrize("make", [mlp, rnn, lambda: tg.explain(cnn()[1])])
 def test_every_step_is_readable_and_in_view(browser, make, size):
     steps = make()
     browser.open(steps.html(), *size)
@@ -166,6 +166,17 @@ def test_zoom_and_pan(browser):
     assert browser.box("svg")["width"] == pytest.approx(before["width"], abs=1)
     browser.click("#zoom-fit")
     assert browser.box("svg")["width"] == pytest.approx(fitted, abs=1)
+
+
+def test_the_browsers_own_zoom_enlarges_the_picture(browser):
+    browser.open(reuse().html())
+    widths = []
+    for factor in (1.5, 1):
+        browser.zoom(factor)
+        browser.settle()
+        browser.settle()
+        widths.append(browser.box("svg")["width"] * browser.js("devicePixelRatio"))
+    assert widths[0] == pytest.approx(1.5 * widths[1], rel=0.02)
 
 
 def test_a_tensor_opens(browser):

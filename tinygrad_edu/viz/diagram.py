@@ -6,7 +6,7 @@ A block is one op or a folded part of the graph. A card is one tensor, or a bund
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,50 +15,15 @@ import numpy as np
 
 from ..checks.reading import sent_back
 from ..core import Array, Node
-from .describing import counted, options_of, size_of, window_options
+from .describing import counted, size_of
 from .folding import Choice
-from .operands import Operand, Operands, Use
-from .outline import Outline, Part
-from .reading import Namer, title_of
+from .operands import Operand, Use
+from .outline import Part
+from .recorded import Graph, main_loop
 
 _MOST_CARDS, _MOST_CARDS_AT_A_FOLD = 8, 4  # between the same blocks; any more become one bundle
 _FEWEST_IN_A_BUNDLE = 5
-_LONGEST_TITLE, _LONGEST_OPERAND = 20, 12  # characters
-
-
-class Graph:
-    """One recorded graph with its names and gradients, of which there can be many pictures."""
-
-    def __init__(
-        self, output: Node, outline: Outline, namer: Namer, gradient_of: Callable[[Node], Any]
-    ) -> None:
-        self.output, self.outline, self.namer = output, outline, namer
-        self.gradient_of = gradient_of
-        self.operands = Operands(outline, namer)
-
-    def trend(self, loop: Part) -> list[float]:
-        """The size of the gradient at each turn, or nothing before `backward`."""
-        gradients = [self.gradient_of(node) for node in self.outline.states(loop)]
-        return [] if any(grad is None for grad in gradients) else [*map(size_of, gradients)]
-
-    def title(self, part: Part) -> str:
-        """What the part is, without saying which one."""
-        if part.callee is not None:
-            return title_of(part.callee)
-        if part.kind == "op":
-            return str(self.outline.ops[part.start].op)
-        if part.kind == "loop":
-            return f"{self.turn_title(part)} × {len(part.children):,}"
-        return counted(len(part), "op")
-
-    def turn_title(self, loop: Part) -> str:
-        titles = [self.title(part) for part in loop.children[-1].children]
-        title = f"({', '.join(titles)})" if titles[1:] else titles[0]
-        is_plain = all(part.kind != "section" for part in loop.children[-1].children)
-        return title if is_plain and len(title) <= 30 else "loop"
-
-    def full_title(self, part: Part) -> str:
-        return self.title(part) if part.callee is None else self.namer.call(part.callee)
+_LONGEST_LIST = 20  # characters
 
 
 @dataclass(eq=False)
@@ -100,9 +65,10 @@ class Edge:
 class Block:
     part: Part
     boxes: list[Part]  # the open parts around it
-    title: str = ""
-    details: list[str] = field(default_factory=list)
-    loop: Part | None = None  # whose gradient it shows, turn by turn
+    title: str
+    details: list[str]
+    loop: Part | None  # whose gradient it shows, turn by turn
+    is_other_turns: bool = False  # of a loop that has an open turn
     id: str = ""
     inputs: list[Edge] = field(default_factory=list)
     outputs: list[Card] = field(default_factory=list)
@@ -118,8 +84,6 @@ class Diagram:
             block.id = f"op{count}"
         self.cards: list[Card] = []
         self._connect(choice.with_parameters)
-        for block in self.blocks:
-            self._describe(block)
         self.edges = [edge for block in self.blocks for edge in block.inputs]
         self.boxes = [*dict.fromkeys(box for block in self.blocks for box in block.boxes)]
 
@@ -166,7 +130,8 @@ class Diagram:
 
     def _blocks(self, part: Part, boxes: list[Part]) -> Iterator[Block]:
         if part not in self._opened:
-            yield Block(part, boxes, loop=_main_loop(part))
+            title, *details = self.graph.block_lines(part, boxes[-1] if boxes else None)
+            yield Block(part, boxes, title, details, main_loop(part))
         elif part.kind == "loop" and not self._opened.issuperset(part.children):
             yield from self._turns(part, [*boxes, part])
         else:
@@ -185,14 +150,16 @@ class Diagram:
                 title = f"turns {done + 1:,} to" if turns[1:] else "turn"
                 part = Part("loop", turns[0].start, turns[-1].stop, turns)
                 shown = trend_of.pop() if trend_of else None
-                yield Block(part, boxes, f"{title} {done + len(turns):,}", loop=shown)
+                yield Block(
+                    part, boxes, f"{title} {done + len(turns):,}", [], shown, is_other_turns=True
+                )
             done += len(turns)
 
     def _connect(self, with_parameters: bool) -> None:
         operands = self.graph.operands
         given = {b: operands.of(b.part, with_parameters) for b in self.blocks}
         for block in self.blocks:
-            if block.title:  # only the folded turns of an open loop have one yet
+            if block.is_other_turns:
                 _leave_out_shared(block, given)
         makers = {
             operands.result(node): block
@@ -246,47 +213,17 @@ class Diagram:
             maker.outputs.append(self.cards[-1])
         return self.cards[-1]
 
-    def _describe(self, block: Block) -> None:
-        graph, part = self.graph, block.part
-        block.title = block.title or graph.full_title(part)
-        if part.kind == "op":
-            node = graph.outline.ops[part.start]
-            block.details = _formula(node, block.inputs) + options_of(node.options)
-        elif part.kind == "function":
-            block.details = options_of(graph.operands.settings(part))
-        elif part.kind == "section":
-            ends = part.children[0], part.children[-1]
-            block.details = [f"from {_first_title(graph, ends[0], 0)}"]
-            block.details += [f"to {_first_title(graph, ends[1], -1)}"]
-        elif part.kind == "layer":
-            name = graph.namer(part.callee) or ""
-            if len(block.title) > _LONGEST_TITLE and block.boxes:  # whose title has the rest
-                name = name.removeprefix(f"{graph.namer(block.boxes[-1].callee)}.")
-                block.title = f"{name}: {graph.title(part)}" if name else block.title
-            if len(block.title) > _LONGEST_TITLE and name:
-                block.title, block.details = graph.title(part), [name]
-            if block.loop:
-                block.details.append(graph.title(block.loop))
-            if len(part) == 1:
-                block.details += window_options(graph.outline.ops[part.start].options)
-
-
-def _main_loop(part: Part) -> Part | None:
-    """The loop that a folded block charts: itself, or the longest in a layer such as an LSTM."""
-    if part.kind != "layer":
-        return part if part.kind == "loop" else None
-    loops = [inner for inner in part.walk() if inner.kind == "loop"]
-    return max(reversed(loops), key=lambda loop: len(loop.children), default=None)
-
 
 def _leave_out_shared(turns: Block, given: dict[Block, list[Use]]) -> None:
     """What every turn of a loop reads is joined to the open turn alone, and listed on the rest."""
-    open_turn = (block for block in given if turns.boxes[-1] in block.boxes and not block.title)
+    open_turn = (
+        block for block in given if turns.boxes[-1] in block.boxes and not block.is_other_turns
+    )
     read = {use.operand for block in open_turn for use in given[block]}
     shared = dict.fromkeys(use.operand for use in given[turns] if use.operand in read)
     given[turns] = [use for use in given[turns] if use.operand not in shared]
     names = ", ".join(operand.name or "" for operand in shared)
-    if len(names) > _LONGEST_TITLE or not all(operand.name for operand in shared):
+    if len(names) > _LONGEST_LIST or not all(operand.name for operand in shared):
         names = counted(len(shared), "tensor")
     turns.details += [f"with the same {names}"] * bool(shared)
 
@@ -310,18 +247,3 @@ def _together(arrays: list[Any]) -> Array:
     if len({np.shape(array) for array in arrays}) == 1:
         return np.stack(arrays)
     return np.concatenate([np.ravel(array) for array in arrays])
-
-
-def _formula(node: Any, edges: list[Edge]) -> list[str]:
-    """An operator between its operands' names, with dots for one that has no short name."""
-    names = (edge.card.members[0].label for edge in edges)
-    labels = [name if name and len(name) <= _LONGEST_OPERAND else "…" for name in names]
-    if not node.op.traits.sign or len(labels) != 2 or labels == ["…", "…"]:
-        return []
-    return [f" {node.op.traits.sign} ".join(labels)]
-
-
-def _first_title(graph: Graph, part: Part, end: int) -> str:
-    while part.kind == "section":
-        part = part.children[end]
-    return graph.full_title(part)

@@ -11,13 +11,14 @@ from ..rendering import Digraph, FilePath
 from ..tensors import Tensor
 from .colors import GREY, LINES, GradientScale
 from .describing import counted, size_of
-from .diagram import Block, Card, Diagram, Edge, Graph
+from .diagram import Block, Card, Diagram, Edge
 from .folding import Choice, Folding
 from .labels import block_label, card_label, legend_label
 from .layout import Attributes, Layout
 from .markup import text
-from .outline import Outline, Part
-from .reading import Namer, Names, ops_under, stored_gradient
+from .outline import Part
+from .reading import Names, ops_under, stored_gradient
+from .recorded import Graph
 
 Notes: TypeAlias = defaultdict[Block | Card, list[str]]  # the kinds of finding at each place
 
@@ -62,7 +63,7 @@ def draw(
     ops = ops_under(output, "draw")
     if max_ops is not None and max_ops < 2:
         raise ValueError(f"draw expected max_ops to be at least 2, but found {max_ops}")
-    graph = Graph(output.node, Outline(ops), Namer(ops, names), stored_gradient)
+    graph = Graph(output.node, ops, names, stored_gradient)
     root, folding = graph.outline.root, Folding(graph.outline, graph.namer, depth, unfold)
     marked = [findings] if isinstance(findings, Finding) else list(findings)
     labels = _Labels()

@@ -11,14 +11,14 @@ from ..core import Array, Data, Node, value_of
 from ..core.operands import fitted
 from ..rendering import FilePath
 from ..tensors import Tensor, backpropagate
-from .diagram import Graph
 from .folding import Folding
-from .outline import Outline
 from .page import web_page
-from .reading import Namer, Names, ops_under
+from .reading import Names, ops_under
+from .recorded import Graph
 from .steps import Narrator, Step
 
 _MOST_STEPS_IN_A_REPR = 40
+_PROJECTOR_WIDTH, _NOTEBOOK_WIDTH = 1280, 1000  # pixels
 
 
 def explain(
@@ -54,7 +54,7 @@ def explain(
     if gradient is not None:
         seed = fitted(value_of(gradient), seed, "the gradient given to explain")
     gradients: dict[Node, Array] = {}
-    graph = Graph(node, Outline(ops), Namer(ops, names), gradients.get)
+    graph = Graph(node, ops, names, gradients.get)
     folding = Folding(graph.outline, graph.namer, depth, unfold)
     with Narrator(graph) as narrator:
         gradients |= backpropagate(node, seed)
@@ -84,7 +84,7 @@ class Explanation(Sequence[Step]):
 
     def html(self) -> str:
         """One web page, which needs no other file and no network."""
-        return web_page(self._narrator, self._folding)
+        return web_page(self._narrator, self._folding, _PROJECTOR_WIDTH)
 
     def save(self, path: FilePath) -> None:
         """Write the web page."""
@@ -100,6 +100,6 @@ class Explanation(Sequence[Step]):
 
     def _repr_html_(self) -> str:
         """A frame keeps the page's keys, ids and styles apart from the notebook's."""
-        style = "width: 100%; box-sizing: border-box; height: 640px; border: 1px solid #888"
-        page = html.escape(self.html())
+        style = "width: 100%; box-sizing: border-box; height: 720px; border: 1px solid #888"
+        page = html.escape(web_page(self._narrator, self._folding, _NOTEBOOK_WIDTH))
         return f'<iframe title="The backward pass" style="{style}" srcdoc="{page}"></iframe>'

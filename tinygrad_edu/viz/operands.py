@@ -1,6 +1,8 @@
 """What goes into an op, and what goes into a folded part as its user sees it."""
 
+import itertools
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +12,7 @@ from ..checks.reading import sources_of
 from ..core import Array, Node, value_of
 from .describing import in_full
 from .outline import Outline, Part
-from .reading import Namer, arguments_of, fresh_names, identity
+from .reading import Namer, arguments_of, identity
 
 _MOST_PARAMETER_CARDS = 4  # beside one folded layer
 
@@ -71,7 +73,11 @@ class Operands:
         for part, node in zip(self._outline.leaves, self._outline.ops, strict=True):
             operands |= dict.fromkeys([*(use.operand for use in self.of(part)), self.result(node)])
         taken = self._namer.taken() | {operand.name for operand in operands if operand.name}
-        tensors, arrays, seen = fresh_names("t", taken), fresh_names("data", taken), Counter[str]()
+        tensors, arrays, seen = (
+            _fresh_names("t", taken),
+            _fresh_names("data", taken),
+            Counter[str](),
+        )
         for operand in operands:
             if operand.name:
                 seen[operand.name] += 1
@@ -144,6 +150,10 @@ class Operands:
         if operand.name:
             self._named.add(operand)
         return operand
+
+
+def _fresh_names(prefix: str, taken: set[str]) -> Iterator[str]:
+    return (name for count in itertools.count(1) if (name := f"{prefix}{count}") not in taken)
 
 
 def _is_data(argument: Any) -> bool:

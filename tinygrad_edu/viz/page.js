@@ -8,6 +8,7 @@ const SMALLEST_SCALE = 12 / 14, LARGEST_SCALE = 1.5, LISTED_AROUND = 150;
 let current = 1;
 let shown = null;  // the view in the picture
 let scale = 1, chosenScale = null;  // null until the reader zooms
+let mustFit = false;  // even if the text gets small
 const unfolded = new Map();  // the reader's choices, by the kind of block
 
 const clamp = (x, low, high) => Math.max(low, Math.min(high, x));
@@ -247,7 +248,8 @@ function rescale() {
   // The browser's zoom shrinks the room, and fitting the picture to it would undo that zoom.
   const zoom = Math.max(1, devicePixelRatio / firstPixelRatio);
   const largest = LARGEST_SCALE * parseFloat(getComputedStyle(document.body).fontSize) / 15;
-  scale = chosenScale ?? clamp(scaleThatFits() * zoom, narrow.matches ? 1 : SMALLEST_SCALE, largest);
+  const smallest = mustFit ? 0 : narrow.matches ? 1 : SMALLEST_SCALE;
+  scale = chosenScale ?? clamp(scaleThatFits() * (mustFit ? 1 : zoom), smallest, largest);
   const svg = picture.firstElementChild, { width, height } = svg.viewBox.baseVal;
   Object.assign(svg.style, { width: `${width * scale}px`, height: `${height * scale}px` });
 }
@@ -391,7 +393,10 @@ byId("previous").onclick = () => go(current - 1);
 byId("next").onclick = () => go(current + 1);
 byId("zoom-in").onclick = () => zoomBy(1.25);
 byId("zoom-out").onclick = () => zoomBy(0.8);
-byId("zoom-fit").onclick = () => zoomTo(scaleThatFits());
+byId("zoom-fit").onclick = () => {
+  [chosenScale, mustFit] = [null, true];
+  rescale();
+};
 byId("tensor").onclick = event => {
   const { left, right, top, bottom } = byId("tensor").getBoundingClientRect(), { x, y } = event;
   if (event.target === byId("tensor") && (x < left || x > right || y < top || y > bottom)) byId("tensor").close();

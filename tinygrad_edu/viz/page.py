@@ -21,11 +21,13 @@ from .steps import Narrator
 _MOST_BLOCKS, _MOST_BARS = 30, 100
 
 
-def web_page(narrator: Narrator, folding: Folding) -> str:
+def web_page(narrator: Narrator, folding: Folding, width: int) -> str:
+    """The pictures are laid out for a window of this width, in pixels."""
+
     def file(name: str) -> str:
         return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
-    data = json.dumps(_Page(narrator, folding).data(), separators=(",", ":"))
+    data = json.dumps(_Page(narrator, folding, width).data(), separators=(",", ":"))
     return Template(file("page.html")).substitute(
         style=file("page.css"),
         script=file("page.js"),
@@ -34,9 +36,9 @@ def web_page(narrator: Narrator, folding: Folding) -> str:
 
 
 class _Page:
-    def __init__(self, narrator: Narrator, folding: Folding) -> None:
+    def __init__(self, narrator: Narrator, folding: Folding, width: int) -> None:
         self._narrator, self._folding, self._graph = narrator, folding, narrator.graph
-        self._tensors = PageTensors(narrator)
+        self._tensors, self._width = PageTensors(narrator), width
         self._views: list[dict[str, Any]] = []
         self._fits: dict[Hashable, bool] = {}
         self._sketches: dict[Hashable, Sketch] = {}
@@ -83,20 +85,20 @@ class _Page:
         view["blocks"] = [self._block(block) for block in diagram.blocks]
         view["boxes"] = [self._graph.full_title(box) for box in diagram.boxes]
         form = form_of(diagram)
-        sketch = self._sketches[form] = self._sketches.get(form) or Sketch(diagram)
+        sketch = self._sketches[form] = self._sketches.get(form) or Sketch(diagram, self._width)
         sketch.make_room(diagram, self._tensors.fullest_lines)
         self._sketched.setdefault(sketch, []).append((view, diagram))
         return number
 
     def _diagram(self, root: Part) -> Diagram:
-        """As open as a projector has room for. Of parts that are alike, the first decides."""
+        """As open as the window has room for. Of parts that are alike, the first decides."""
 
         def fits(choice: Choice) -> bool:
             places = frozenset((p.kind, p.start - root.start, len(p)) for p in choice.opened)
             form = root.exact_pattern, choice.with_parameters, places
             if root.kind == "section" or form not in self._fits:
                 diagram = Diagram(self._graph, root, choice)
-                sketch = Sketch(diagram)
+                sketch = Sketch(diagram, self._width)
                 sketch.make_room(diagram, self._tensors.fullest_lines)
                 self._fits[form] = sketch.fits()
             return self._fits[form]

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -136,14 +135,6 @@ class Namer:
                     return self(data)
         return None
 
-    def number(self, nodes: Iterable[Node]) -> None:
-        """Call those without a name t1, t2 and so on, so that text can refer to them."""
-        nodes = list(nodes)
-        fresh = fresh_names("t", {*self.taken(), *map(self, nodes)})
-        for node in nodes:
-            if not self(node):
-                self._variables[identity(node)] = next(fresh)
-
     def taken(self) -> set[str]:
         return set(self._variables.values())
 
@@ -159,10 +150,6 @@ class Namer:
         used = [key for key in known if not members[key].isdisjoint(called)]
         inner = {member for key in used for member in members[key] if member != key}
         return [known[key] for key in used if key not in inner]
-
-
-def fresh_names(prefix: str, taken: set[Any]) -> Iterator[str]:
-    return (name for count in itertools.count(1) if (name := f"{prefix}{count}") not in taken)
 
 
 def _variables(names: Mapping[str, Any]) -> dict[int, str]:

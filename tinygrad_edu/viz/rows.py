@@ -49,7 +49,8 @@ def _break_costs(column: dict[Block, int], count: int) -> list[float]:
     """What it costs to start a new row at each column."""
     spans: dict[Card | Part, list[int]] = {}  # the columns of each card and each box
     for block, at in column.items():
-        for key in (*block.outputs, *(edge.card for edge in block.inputs), *block.boxes):
+        keys: list[Card | Part] = [*block.outputs, *(e.card for e in block.inputs), *block.boxes]
+        for key in keys:
             spans.setdefault(key, []).append(at)
     costs = [0.0] * count
     for key, columns in spans.items():

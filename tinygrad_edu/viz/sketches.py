@@ -16,7 +16,8 @@ from .markup import cell, row, table
 from .outline import Part
 
 _CHARACTER_WIDTH, _LINE_HEIGHT = 8.45, 17  # pixels, for the 14-pixel monospace text of page.css
-_ROW_WIDTH, _ROOM = 1460, (1470, 412)  # the second fills a 1280 × 720 window with 12-pixel text
+_SMALLEST_SCALE, _MARGIN = 12 / 14, 36
+_HEIGHT = 412  # at the smallest scale, this fills the picture's place in a window 720 pixels high
 _GAP, _GAP_FOR_A_NUMBER, _MOST_BLOCKS_WITH_ROOM = 18, 60, 6
 _NOT_SHAPES = re.compile(r"<!--.*?-->|<title>.*?</title>|\n", re.S)
 
@@ -37,8 +38,8 @@ class Sketch:
 
     has_ports = False
 
-    def __init__(self, diagram: Diagram) -> None:
-        self._diagram = diagram
+    def __init__(self, diagram: Diagram, window_width: int) -> None:
+        self._diagram, self._row_width = diagram, window_width / _SMALLEST_SCALE - _MARGIN
         self._room: defaultdict[str, tuple[float, float]] = defaultdict(lambda: (0, 0))
         has_numbers = any(not card.data.ndim and card.kind != "output" for card in diagram.cards)
         has_room = len(diagram.blocks) <= _MOST_BLOCKS_WITH_ROOM
@@ -58,13 +59,14 @@ class Sketch:
             self._room[name] = max(width, widest + 12), max(height, _LINE_HEIGHT * len(lines) + 6)
 
     def fits(self) -> bool:
-        width, height = Layout(self._diagram, self, _ROW_WIDTH).graph.measure()[0]
-        return width <= _ROOM[0] and height <= _ROOM[1]
+        width, height = Layout(self._diagram, self, self._row_width).graph.measure()[0]
+        return width <= self._row_width + 10 and height <= _HEIGHT
 
     def pictures(self) -> list[str]:
         """In rows for a wide screen, and from top to bottom for a phone."""
         pictures = []
-        for self._direction, row_width in (("LR", _ROW_WIDTH), ("TB", math.inf)):
+        for direction, row_width in (("LR", self._row_width), ("TB", math.inf)):
+            self._direction = direction
             svg = Layout(self._diagram, self, row_width).graph.pipe(format="svg", encoding="utf-8")
             pictures.append(_NOT_SHAPES.sub(" ", svg[svg.index("<svg") :]))
         return pictures

@@ -12,9 +12,9 @@ from ..core.mode import Sent
 from ..nn import Module
 from ..tensors import Tensor, tensor_at
 from .describing import card_lines, counted, is_small, one_line, options_of
-from .diagram import Graph
 from .outline import Part
 from .reading import calls_around
+from .recorded import Graph
 from .rule_text import Named, rule_texts
 
 _MOST_OPERANDS, _MOST_LISTED = 6, 4  # the second of waiting tensors, or of steps waited for
