@@ -24,7 +24,7 @@ Notes: TypeAlias = defaultdict[Block | Card, list[str]]  # the kinds of finding 
 
 PAGE_WIDTH, PAGE_HEIGHT = 1500, 1100  # points
 _MOST_BLOCKS, _MOST_BLOCKS_ON_A_PAGE = 150, 60
-_ROW_WIDTH, _GAP, _MARGIN = 1400, 24, 12  # points
+_ROW_WIDTH, _GAP, _MARGIN = 1440, 24, 12  # points
 _MOST_REMARKS = 5
 _FONT = "Arial,Liberation Sans,Helvetica,sans-serif"
 
