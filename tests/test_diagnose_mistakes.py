@@ -199,6 +199,10 @@ def test_a_recurrence_is_advised_gates_or_clipping():
     for _, loss in (rnn_by_hand(0.1), classifier(LastStep(nn.RNN), nn.Linear(12, 3), x=SEQUENCES)):
         (finding,) = tg.diagnose(loss())
         assert finding.kind == "vanishing" and "LSTM" in finding.fix and "steps" in finding.message
+    cell, h = nn.RNNCell(4, 12), None
+    for x in SEQUENCES.swapaxes(0, 1):
+        h = cell(x, h)
+    assert "LSTM" in tg.diagnose(h.sum())[0].fix
     h, u = X, weights(8, 8, scale=1)
     for _ in range(30):
         h = h @ u

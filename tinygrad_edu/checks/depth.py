@@ -1,6 +1,7 @@
 """Gradients that vanish or explode on their way from the last layer to the first."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -46,19 +47,19 @@ def uneven_gradients(network: Network, activations: set[Node]) -> Iterator[Findi
 def _sizes_by_depth(
     network: Network, counts: Callable[[Node], bool], route: Callable[[int, int], int]
 ) -> list[tuple[Node, float]]:
-    """From the last layer to the first: the one with the largest gradient at each depth."""
+    """From the last layer to the first: at each depth a recurrent one, or the largest gradient."""
     depths = {network.output: 0}
-    largest: dict[int, tuple[Node, float]] = {}
+    found = defaultdict(list)
     for node in reversed(network.nodes):
         if (depth := depths.get(node)) is None:
             continue
         if counts(node):
             depth += 1
-            candidate = node, norm(network.gradient(node))
-            largest[depth] = max(largest.get(depth, candidate), candidate, key=lambda pair: pair[1])
+            found[depth].append((node, norm(network.gradient(node))))
         for source in _reached(network, node):
             depths[source] = route(depths.get(source, depth), depth)
-    return [largest[depth] for depth in sorted(largest)]
+    looped = network.recurrent
+    return [max(found[d], key=lambda pair: (pair[0] in looped, pair[1])) for d in sorted(found)]
 
 
 def _reached(network: Network, node: Node) -> list[Node]:

@@ -114,7 +114,7 @@ def symmetric(network: Network) -> Iterator[Finding]:
             origins[node] = origins[sources[0]]
     if hidden:
         first, *others = hidden.values()
-        value = first.weights.flat[0]
+        value = first.weights.flat[0] + 0.0
         same = f"all {value:g}" if (first.weights == value).all() else "the same"
         message = (
             f"the {first.units} units of {network.describe(first.node)} have weights that are "
