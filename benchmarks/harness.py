@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from os import getpid
 from typing import Any
 
+import numpy as np
 import psutil
 
 # Does the work n times, and returns a number from the last time that all contenders must agree on.
@@ -100,6 +101,8 @@ _entry: dict[str, Any] = {}
 
 def _prepare(contender: Contender, case: Any, effort: Effort) -> list[float]:
     _entry.clear()
+    # Freeing a large block teaches glibc to keep memory. We do it on import, so every peer gets it.
+    np.empty(31 * 2**20, np.uint8)
     jobs = contender(case)
     results = [job(effort.checked_calls) for job in jobs]
     if jobs:
