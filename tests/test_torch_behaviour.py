@@ -98,6 +98,7 @@ def test_size_is_still_a_plain_number():
         ("torch.multinomial(-x, 1)", "softmax"), ("torch.save(nn.ReLU(), 'a')", "state_dict"),
         ("nn.LazyLinear(2).weight.data", "no values yet"), ("Normal(0, -1)", "scale above 0"),
         ("nn.init.zeros_(nn.LazyLinear(2).bias)", "no values yet"),
+        ("tg.jit(nn.LazyLinear(2))(y.detach())", "call the model once"),
         ("nn.Embedding(2, 2, max_norm=1)", "max_norm"), ("torch.exp(x, out=x)", "out="),
         ("setattr(nn.Linear(2, 1), 'weight', x)", "nn.Parameter"),
         ("F.cross_entropy(y[None], torch.tensor([5]))", "label 5"),

@@ -52,6 +52,7 @@ x = t(3, 2, 4); run(nn.MultiheadAttention(4, 2), x, x, x, attn_mask=torch.ones(3
 run(nn.TransformerEncoderLayer(4, 2, 8, 0.0, F.gelu, batch_first=True), t(2, 3, 4))
 run(nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, 0.0), 2), t(3, 2, 4))
 [f(t(3, 2), c(3, 2)) for f in (nn.MSELoss(), nn.L1Loss(), nn.SmoothL1Loss(), nn.HuberLoss())]
+nn.MSELoss()(t(3), c(3).double()), F.l1_loss(t(3), c(3).double()), F.l1_loss(t(3), ids(3, 3))
 nn.MSELoss(size_average=False)(t(3), c(3)), F.l1_loss(t(3), c(3), reduce=False)
 nn.KLDivLoss(reduction='batchmean')(t(2, 3).log_softmax(1), c(2, 3).softmax(1))
 nn.BCELoss()(torch.sigmoid(t(4) * 100), torch.ones(4))
@@ -103,6 +104,8 @@ x = c(2, 3); y = x[[1]]; y.zero_(); y = x.flip(0); y.zero_(); y = x.clone(); y.z
 torch.zeros(3).scatter_(0, torch.tensor(1), value=1), c(2).add_(-0.1, c(2)), np.sqrt(2) * ids(3, 2)
 x = ids(5, 2, 3); y = torch.roll(x, 1, 1); y[:, 0] = 7; z = x.repeat(2, 1); z[0] = 8; x, y, z
 x = c(2, 2); x.contiguous().add_(1); x.t().contiguous().add_(1); x.float().add_(1); x.to('cpu').add_(1); x
+x = ids(5, 2, 3); row, old = x[1], x.clone(); x[1, 2] += 1; x[0] *= x[1]; x[:, 0] -= 2; x, row, old
+x = torch.zeros(200, 100); row = x[1]; x[1, 2] += 1; x[1][3] += 2; x[0] += t(100); x[:2], row
 x = c(3); y = x.detach(); y += 1; x *= 2; x, y
 x = torch.zeros(3, dtype=torch.long); x[0] = torch.tensor(2.0); x.copy_(x + 0.5); x
 x = torch.zeros(2, 3); x[0] = torch.arange(3); x[1, :2] = True; x.scatter_(1, ids(3, 2, 1), 5); x

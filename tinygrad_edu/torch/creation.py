@@ -44,7 +44,7 @@ def from_numpy(ndarray: Any) -> Any:
     """A copy: a later change of the array does not reach the tensor."""
     if isinstance(ndarray, list | tuple | Variable) or not hasattr(ndarray, "dtype"):
         raise TypeError(f"from_numpy expected an array, but found {type(ndarray).__name__}")
-    return leaf(value_of(ndarray))
+    return leaf(values_in(ndarray))
 
 
 def _filled(fill: Function) -> Function:
@@ -69,7 +69,7 @@ function(_random(randomness.normal), "randn")
 
 @function
 def full(size: Any, fill_value: Any, *, dtype: Any = None, **options: Any) -> Any:
-    number = fill_value.item() if isinstance(fill_value, Variable) else fill_value
+    number = value_of(fill_value).item()
     return leaf(np.full(size, number), dtype or common_dtype(number), **options)
 
 
@@ -89,7 +89,7 @@ def _like(name: str) -> Function:
     def like(input: Any, *args: Any, dtype: Any = None, **options: Any) -> Any:
         options |= {"dtype": dtype or dtype_of(input)}
         if name == "randint":
-            return randint(*args, size=input.shape, **options)
+            return FUNCTIONS[name](*args, size=input.shape, **options)
         return FUNCTIONS[name](input.shape, *args, **options)
 
     return like

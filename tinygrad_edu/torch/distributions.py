@@ -17,14 +17,11 @@ __getattr__ = lacking(__name__)
 
 def _broadcast(*parameters: Any) -> tuple[Any, ...]:
     dtype = common_dtype(*parameters, 1.0)
-    tensors = [
+    tensors: list[Any] = [
         x if isinstance(x, Variable) else creation.tensor(x, dtype=dtype) for x in parameters
     ]
-    return (
-        tuple(tensors)
-        if len({x.shape for x in tensors}) == 1
-        else shapes.broadcast_tensors(*tensors)
-    )
+    agree = len({x.shape for x in tensors}) == 1
+    return tuple(tensors) if agree else shapes.broadcast_tensors(*tensors)
 
 
 def _inside(probs: Any) -> Any:
@@ -111,7 +108,8 @@ class Bernoulli(Distribution):
         return self._surprise(self.probs)
 
     def _surprise(self, value: Any) -> Any:
-        return ops.binary_cross_entropy_with_logits(*_broadcast(self.logits, value), None, "none")
+        logits, target = _broadcast(self.logits, value)
+        return ops.binary_cross_entropy_with_logits(logits, target, reduction="none")
 
 
 class Categorical(Distribution):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import ops, tensors
-from ..core import Variable
+from ..core import PYTHON_NUMBERS, Variable
 from ..writes.pending import latest
 from ..writes.updates import update
 from .spelling import function
@@ -111,18 +111,30 @@ def common_dtype(*operands: Any) -> np.dtype[Any]:
 
     Tensors with dimensions rank above 0-d tensors, which rank above Python's numbers.
     """
-    ranked = []
-    for x in operands:
-        if isinstance(x, Variable | np.ndarray):
-            found, rank = np.dtype(x.dtype), 2 if x.ndim else 1
-        else:
-            kind = np.result_type(x).kind
-            found, rank = {"b": np.dtype(bool), "f": None}.get(kind, INT64), 0  # type: ignore[assignment]
-        ranked.append(((2 if found is None else CATEGORY[found.kind], rank), found))
-    top = max(key for key, _ in ranked)
-    if top == (2, 0):
+    ranked = [*map(_ranked, operands)]
+    top = max(rank for rank, _ in ranked)
+    if top == (CATEGORY["f"], 0):
         return default_float()
-    return np.result_type(*(found for key, found in ranked if key == top))
+    widest = {found for rank, found in ranked if rank == top}
+    return widest.pop() if len(widest) == 1 else np.result_type(*widest)
+
+
+def _ranked(x: Any) -> tuple[tuple[int, int], np.dtype[Any]]:
+    if isinstance(x, Variable | np.ndarray):
+        value = latest(x).value if isinstance(x, Variable) else x
+        return (CATEGORY[value.dtype.kind], 2 if value.ndim else 1), value.dtype
+    kind = np.result_type(x).kind
+    return (CATEGORY[kind], 0), np.dtype(bool) if kind == "b" else INT64
+
+
+def needs_no_cast(tensor: Variable[Any], other: Any, floats: bool) -> bool:
+    """The usual case, in which NumPy's rule and PyTorch's both keep the tensor's dtype."""
+    dtype = latest(tensor).value.dtype
+    if dtype.kind != "f" and (floats or dtype.kind == "b" or type(other) is float):
+        return False
+    if isinstance(other, Variable):
+        return latest(other).value.dtype is dtype
+    return type(other) in PYTHON_NUMBERS
 
 
 def promoted(*operands: Any, floats: bool = False) -> list[Any]:

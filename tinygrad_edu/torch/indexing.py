@@ -38,7 +38,7 @@ def _index_part(part: Any) -> Any:
     if isinstance(part, Variable):
         value = part.node.value
         if value.dtype == np.uint8:
-            return part != 0
+            return ops.not_equal(part, 0)
         is_number = not value.ndim and value.dtype.kind == "i" and not isinstance(value, DuckArray)
         return int(value) if is_number else part
     if isinstance(part, range):

@@ -50,12 +50,12 @@ def cholesky(A: Any, *, upper: bool = False) -> Any:
     return ops.cholesky(_symmetric(A.mT)).mT if upper else ops.cholesky(_symmetric(A))
 
 
-def eigh(A: Any, UPLO: str = "L") -> Eigh:
-    return Eigh(*np.linalg.eigh(_symmetric(A), UPLO))  # type: ignore[arg-type]
+def eigh(A: Any, UPLO: Any = "L") -> Eigh:
+    return Eigh(*np.linalg.eigh(_symmetric(A), UPLO))
 
 
-def eigvalsh(A: Any, UPLO: str = "L") -> Any:
-    return np.linalg.eigvalsh(_symmetric(A), UPLO)  # type: ignore[arg-type]
+def eigvalsh(A: Any, UPLO: Any = "L") -> Any:
+    return np.linalg.eigvalsh(_symmetric(A), UPLO)
 
 
 def svd(A: Any, full_matrices: bool = True) -> Svd:

@@ -8,7 +8,7 @@ from .. import ops
 from ..core import PYTHON_NUMBERS, Variable, value_of
 from ..ops import rounding, selection
 from ..writes.pending import latest
-from .dtypes import cast, common_dtype, dtype_of, floated, promoted
+from .dtypes import cast, common_dtype, dtype_of, floated, needs_no_cast, promoted
 from .spelling import METHODS, Function, both, function, method
 
 
@@ -19,7 +19,7 @@ def _angle(y: Any, x: Any) -> Any:
 
 
 # "PyTorch's names": ours. These compute in floats, and the next keep integers as they are.
-_OF_FLOATS = {
+_OF_FLOATS: dict[str, Any] = {
     "exp": ops.exp, "exp2": ops.exp2, "expm1": ops.expm1, "log": ops.log, "log2": ops.log2,
     "log10": ops.log10, "log1p": ops.log1p, "sqrt": ops.sqrt, "reciprocal": ops.reciprocal,
     "rsqrt": lambda x: 1 / ops.sqrt(x), "sigmoid": ops.sigmoid, "sin": ops.sin, "cos": ops.cos,
@@ -29,18 +29,18 @@ _OF_FLOATS = {
     "deg2rad": ops.deg2rad, "rad2deg": ops.rad2deg, "erf": ops.erf, "erfc": ops.erfc,
     "erfinv": ops.erfinv, "lgamma": ops.gammaln, "digamma": ops.digamma, "logit": ops.logit,
 }  # fmt: skip
-_OF_NUMBERS = {
+_OF_NUMBERS: dict[str, Any] = {
     "abs absolute": ops.abs, "neg negative": ops.negative, "sign sgn": ops.sign, "relu": ops.relu,
     "square": lambda x: x**2, "bitwise_not": selection.invert, "logical_not": lambda x: x == 0,
     "floor": rounding.floor, "ceil": rounding.ceil, "trunc fix": rounding.trunc,
     "isnan": lambda x: x != x, "isinf": lambda x: x.constant(np.isinf(value_of(x))),
     "isfinite": lambda x: x.constant(np.isfinite(value_of(x))),
 }  # fmt: skip
-_OF_TWO_FLOATS = {
+_OF_TWO_FLOATS: dict[str, Any] = {
     "true_divide": ops.divide, "atan2 arctan2": _angle, "hypot": ops.hypot,
     "logaddexp": ops.logaddexp, "xlogy": ops.xlogy,
 }  # fmt: skip
-_OF_TWO_NUMBERS = {
+_OF_TWO_NUMBERS: dict[str, Any] = {
     "mul multiply": ops.multiply, "floor_divide": ops.floor_divide, "remainder": ops.remainder,
     "maximum": ops.maximum, "minimum": ops.minimum, "eq": ops.equal, "ne not_equal": ops.not_equal,
     "lt less": ops.less, "le less_equal": ops.less_equal, "gt greater": ops.greater,
@@ -64,12 +64,7 @@ def of_two(op: Function, floats: bool = False, swapped: bool = False) -> Functio
     op = getattr(op, "apply", op)
 
     def with_promotion(input: Any, other: Any) -> Any:
-        dtype = latest(input).value.dtype if isinstance(input, Variable) else None
-        if isinstance(other, Variable):
-            agree = latest(other).value.dtype is dtype
-        else:
-            agree = type(other) in PYTHON_NUMBERS
-        if not (agree and dtype is not None and dtype.kind == "f"):
+        if not (isinstance(input, Variable) and needs_no_cast(input, other, floats)):
             input, other = promoted(input, other, floats=floats)
         return op(other, input) if swapped else op(input, other)
 

@@ -84,13 +84,13 @@ both(lambda input, dim=None: sum(input != 0, dim), "count_nonzero")
 def _spread(op: Function) -> Function:
     def spread(
         input: Any,
-        dim: Dim = None,
+        dim: Any = None,
         unbiased: bool = True,
         keepdim: bool = False,
         *,
         correction: float | None = None,
     ) -> Any:
-        if isinstance(dim, bool):  # x.var(False)
+        if dim is True or dim is False:  # x.var(False)
             dim, unbiased = None, dim
         ddof = int(unbiased) if correction is None else correction
         return op(_floats(input, op.__name__), _axes(input, dim), ddof=ddof, keepdims=keepdim)

@@ -16,7 +16,7 @@ from .tensors import leaf
 # Two keys that a file holds only if it needs them
 _WHOLE = "tinygrad_edu.torch.object"  # for something else than a dict
 _ARE_TENSORS = "tinygrad_edu.torch.are_tensors"  # for each array in turn, unless all were tensors
-_ARRAYS = Variable | np.ndarray
+_ARRAYS = (Variable, np.ndarray)
 
 
 def _converted(item: Any, kind: Any, convert: Any) -> Any:

@@ -37,7 +37,6 @@ def view(input: Any, *sizes: Any, size: Any = None) -> Any:
 
 
 method(lambda input, other: view(input, other.shape), "view_as reshape_as")
-method(lambda input, other: expand(input, other.shape), "expand_as")
 both(lambda input: ops.ravel(input), "ravel")
 both(lambda input: ops.copy(input), "clone")
 both(lambda input: math.prod(input.shape), "numel")
@@ -123,6 +122,7 @@ def expand(input: Any, *sizes: Any, size: Any = None) -> Any:
 
 
 both(lambda input, size: expand(input, size), "broadcast_to")
+method(lambda input, other: expand(input, other.shape), "expand_as")
 
 
 @function

@@ -7,6 +7,7 @@ attribute serves both: `x.size` is a number that can be called, and `x.dtype` is
 from __future__ import annotations
 
 import math
+import operator
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -113,7 +114,7 @@ class Tensor(Base):  # type: ignore[misc]
         return map(self.__getitem__, range(len(self)))
 
     def __index__(self) -> int:
-        return value_of(self).reshape(()).__index__()
+        return operator.index(value_of(self).reshape(()))
 
     def __eq__(self, other: object) -> Any:
         is_number = isinstance(other, Variable | int | float | np.generic)
@@ -305,6 +306,8 @@ def values_in(data: Any) -> Any:
     if isinstance(data, list | tuple) and not set(map(type, items_in(data))) <= PYTHON_NUMBERS:
         data = [values_in(item) for item in data]
         return np.stack(data) if len({item.shape for item in data}) == 1 else as_array(data)
+    if type(data) is np.ndarray and data.dtype == np.float16:
+        raise TypeError("there are no float16 tensors here: convert with .astype(np.float32)")
     check_explicit(data)
     return value_of(data)
 

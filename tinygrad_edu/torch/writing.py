@@ -4,15 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from ..core import PYTHON_NUMBERS, Op, Variable, thread
+from .. import ops
+from ..core import Op, Variable, is_tracked, thread, value_of
+from ..ops.indexing import getitem
 from ..writes import assignment, updates
-from ..writes.pending import has_graph
-from ..writes.views import base_of, rebind, view_in
+from ..writes.pending import has_graph, latest
+from ..writes.views import base_of, is_plain_leaf, rebind, view_in
 from . import pointwise, reductions  # noqa: F401  (they fill the table of methods)
-from .dtypes import CATEGORY, cast, dtype_of
+from .dtypes import CATEGORY, cast, dtype_of, needs_no_cast
 from .indexing import located
 from .spelling import METHODS, Function, both, method
 
+_SMALL_TABLE = 2**14  # elements
 _IN_PLACE = """
     abs acos add addcdiv addcmul asin atan ceil clamp clamp_max clamp_min clip cos cosh cumsum
     div divide erf erfinv exp expm1 floor floor_divide fmod index_add index_fill lerp log log10
@@ -60,19 +63,32 @@ def _operator(name: str, op: Op) -> Function:
     in_general = _in_place(f"__{name}__")
 
     def operator(input: Any, other: Any) -> Any:
-        dtype = dtype_of(input)
-        agree = (
-            dtype_of(other) is dtype
-            if isinstance(other, Variable)
-            else type(other) in PYTHON_NUMBERS
-        )
-        if not (agree and dtype.kind == "f"):
+        if not needs_no_cast(input, other, floats=op is ops.divide):
             return in_general(input, other)
-        refuse_unrecorded(input)
-        assignment.in_place(input, op, other)
+        if not _tallied(input, op, other):
+            refuse_unrecorded(input)
+            assignment.in_place(input, op, other)
         return input
 
     return operator
+
+
+def _tallied(part: Any, op: Op, other: Any) -> bool:
+    """`counts[i, j] += 1` on a small table: copying it is far quicker than noting the write."""
+    view = view_in(part)
+    if not view or view.outer or view.op is not getitem or thread.mode.observer:
+        return False
+    values, table = value_of(part), latest(view.base)
+    is_small = table.value.size <= _SMALL_TABLE and is_plain_leaf(view.base)
+    if not is_small or table.requires_grad or is_tracked(other):
+        return False
+    new = value_of(view.base).copy("K")
+    new[view.options["index"]] = op(
+        values, value_of(other) if isinstance(other, Variable) else other
+    )
+    updates.update([view.base], [new])
+    view.catch_up()
+    return True
 
 
 for _name in _IN_PLACE.split():

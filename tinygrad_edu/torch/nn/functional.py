@@ -9,6 +9,7 @@ from ... import ops
 from ...core import value_of
 from ...nn import functional as ours
 from .. import tensors  # noqa: F401  (which fills the table of functions)
+from ..dtypes import promoted
 from ..spelling import FUNCTIONS, METHODS, Function, lacking
 
 __getattr__ = lacking(__name__)
@@ -30,8 +31,24 @@ def _loss(loss: Function) -> Function:
     return with_older_keywords
 
 
+def promoting(distance: Function) -> Function:
+    """The library gives a target the input's dtype, and PyTorch takes the wider of the two."""
+
+    @functools.wraps(distance)
+    def in_common_dtype(input: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
+        if input.dtype != getattr(target, "dtype", input.dtype):
+            input, target = promoted(input, target)
+        return distance(input, target, *args, **kwargs)
+
+    return in_common_dtype
+
+
+DISTANCES = {
+    "mse_loss": "MSELoss", "l1_loss": "L1Loss", "smooth_l1_loss": "SmoothL1Loss",
+    "huber_loss": "HuberLoss",
+}  # fmt: skip
 for _name in ours.__all__:
-    _function = getattr(ours, _name)
+    _function = promoting(getattr(ours, _name)) if _name in DISTANCES else getattr(ours, _name)
     _is_loss = "reduction" in inspect.signature(_function).parameters
     globals()[_name] = _loss(_function) if _is_loss else _function
 

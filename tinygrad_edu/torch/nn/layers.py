@@ -43,6 +43,11 @@ def _layer(original: Any) -> Any:
     members = {"__init__": __init__, "__module__": __package__}
     if "dtype" in signature.parameters:
         members["reset_parameters"] = reset_parameters
+    if original.__name__ in functional.DISTANCES.values():
+        distance = functional.promoting(
+            lambda input, target, self: original.forward(self, input, target)
+        )
+        members["forward"] = lambda self, input, target: distance(input, target, self)
     if original in (nn.RNN, nn.GRU, nn.LSTM):
         members["flatten_parameters"] = lambda self: None  # only a GPU needs them side by side
         members["_flat_weights_names"] = property(lambda self: list(self._parameters))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...core import Variable, value_of
+from ...core import DuckArray, Variable, value_of
 from ..tensors import Tensor
 from .layers import LAYERS
 from .module import Parameter
@@ -14,7 +14,7 @@ class UninitializedParameter(Parameter):
 
     __slots__ = ()
 
-    def _refuse(self, *args: Any) -> Any:
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError("a lazy layer's parameter has no values yet: call the model on a batch")
 
     data = property(_refuse, _refuse)
@@ -52,6 +52,10 @@ def _lazy(name: str, size_name: str, axis: int, weight_axis: int) -> Any:
                 self.materialize(saved.shape[weight_axis] * groups)
 
         def forward(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+            if isinstance(value_of(x), DuckArray):
+                raise RuntimeError(
+                    "a lazy layer cannot start inside jit: call the model once first"
+                )
             self.materialize(x.shape[axis])
             return usual.forward(self, x, *args, **kwargs)
 

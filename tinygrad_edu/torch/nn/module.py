@@ -15,7 +15,7 @@ from ..dtypes import numpy_dtype
 from ..tensors import Tensor, expect_floats
 
 
-class Parameter(Tensor, nn.Parameter):
+class Parameter(Tensor, nn.Parameter):  # type: ignore[misc]
     __slots__ = ()
     constant = Tensor.constant  # what is made from a parameter is no parameter
 
