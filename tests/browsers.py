@@ -12,6 +12,7 @@ import pytest
 
 # A test can ask for `errors` after its page has loaded, since this comes first in the file.
 CATCH = "<script>window.errors = []; onerror = message => { errors.push(message) }</script>"
+PATIENCE = 120  # seconds, for a busy machine
 
 
 class Browser:
@@ -49,6 +50,7 @@ class Chromium(Browser):
         for page in self.context.pages:
             page.close()
         self.page = self.context.new_page()
+        self.page.set_default_timeout(1000 * PATIENCE)
         self.page.set_viewport_size({"width": width, "height": height})
         self.page.goto(url)
 
@@ -158,8 +160,9 @@ def firefox(folder):
     ]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
-            driver = marionette.Marionette(port=port, socket_timeout=60, startup_timeout=60)
+            driver = marionette.Marionette(port=port, socket_timeout=PATIENCE)
             driver.start_session()
+            driver.timeout.script = PATIENCE
             yield Firefox(driver, folder)
             driver.delete_session()
         finally:
