@@ -16,6 +16,7 @@ from . import autograd, distributions, linalg, nn, optim, serialization, utils  
 from .autograd import enable_grad, inference_mode, is_grad_enabled, set_grad_enabled
 from .devices import accelerator, backends, cuda, device, mps, xpu
 from .dtypes import CASTS, DTYPES, dtype
+from .hardware import amp, autocast, distributed, onnx
 from .sampling import Generator, default_generator
 from .spelling import FUNCTIONS, lacking, submodule
 from .tensors import Size, Tensor
@@ -25,6 +26,7 @@ __all__ = [
     "default_generator", "device", "distributions", "dtype", "e", "enable_grad", "inf",
     "inference_mode", "is_grad_enabled", "linalg", "mps", "nan", "newaxis", "nn", "no_grad",
     "optim", "pi", "random", "set_grad_enabled", "utils", "xpu",
+    "amp", "autocast", "distributed", "onnx",
 ]  # fmt: skip
 
 __version__ = "2.13.0+tinygrad_edu"  # the PyTorch that the tests compare with

@@ -1,5 +1,6 @@
 """Every layer and loss of the library, under PyTorch's rules."""
 
+from ..hardware import parallel as parallel
 from ..spelling import lacking, submodule
 from . import functional, init, utils
 from .layers import LAYERS

@@ -1,0 +1,58 @@
+"""Lines that well-known teaching programs rely on, run under both imports."""
+
+import re
+
+import pytest
+from test_torch_programs import assert_same, switched
+
+import tinygrad_edu.torch as ours
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+START = """
+import copy
+import torch
+from torch import nn
+
+def filled(model):
+    for i, p in enumerate(model.parameters()):
+        p.data = (torch.arange(p.numel()) * 1.7 + i).sin().view(p.shape) / 2
+    return model
+"""
+
+
+def compare(text):
+    runs = []
+    for program in (START + text, switched(START + text)):
+        exec(program, names := {})
+        runs.append(names["results"])
+    assert_same(runs[1], runs[0], "results")
+
+
+def test_a_script_for_gpus_runs_on_the_cpu():
+    compare("""
+from torch.nn.parallel import DistributedDataParallel
+from torch.distributed import init_process_group, destroy_process_group
+from torch import onnx
+model = filled(nn.Linear(2, 1))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+context = torch.amp.autocast(device_type="cuda", dtype=torch.float16)
+for scaler in (torch.cuda.amp.GradScaler(enabled=True), torch.amp.GradScaler("cpu", enabled=False)):
+    with context:
+        loss = model(torch.ones(3, 2)).pow(2).sum()
+    scaler.scale(loss).backward()
+    scaler.unscale_(optimizer)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+results = loss, model.state_dict()
+""")
+
+
+@pytest.mark.parametrize(
+    "call",
+    ['autocast("cpu")', 'amp.GradScaler("cpu")', "distributed.init_process_group()"],
+)
+def test_what_would_need_other_hardware_is_refused(call):
+    with pytest.raises(NotImplementedError, match=re.search(r"(\w+)\(", call)[1]):
+        eval(f"torch.{call}", {"torch": ours})
