@@ -66,7 +66,9 @@ np.vstack(collections.deque([x, z])), np.concatenate(collections.deque([x, z]))
 x.transpose(np.array([1, 0])), x.transpose(None), x.transpose([0, 1])
 np.pad(x, 1, constant_values=s), np.pad(x, (1, 2), "edge"), np.pad(x, [(0, 1), (2, 0)], constant_values=3)
 np.einsum("ij,kj", x, z), np.einsum("ij,ij->", x, z), np.einsum("...j,j->...", x, z[0]), np.einsum("ij,kl->i", x, z)
-np.vecdot(x, z), np.vecdot(x, z, axis=0), np.matmul(x, z.T, dtype=np.float32), np.count_nonzero(x > 0, 0)
+x[k], x[k, k + 1], x[:, k], np.take(x, k, 1), np.take(a=x, indices=[1]), x.diagonal(1), np.diagonal(a=x)
+np.broadcast_to(x[:2], (32, 2, 4)) @ np.broadcast_to(z.T, (32, 4, 3)), np.pad(array=x, pad_width=1)
+np.vecdot(x, [1, 2, 3, 4]), np.vecdot(x, z), np.vecdot(x, z, axis=0), np.matmul(x, z.T, dtype=np.float32), np.count_nonzero(x > 0, 0)
 """
 REFUSED = """
 x.sort(); x

@@ -1,6 +1,5 @@
 """Shows a native program as Python: its kernels, and then the order in which they are called."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -83,24 +82,22 @@ def _calls(tasks: Sequence[Task | NumPyCall], labels: list[str]) -> list[str]:
     buffers: dict[Any, str] = {}
 
     def place(view: View) -> str:
-        buffer = view.buffer
-        name = buffer.name or buffers.setdefault(
-            buffer, f"{'bc'[buffer.data is not None]}{len(buffers)}"
-        )
+        letter = "b" if view.buffer.data is None else "c"
+        name = view.buffer.name or buffers.setdefault(view.buffer, f"{letter}{len(buffers)}")
         return f"{name} + {view.offset}" if view.offset else name
 
-    def line(*turns: Task | NumPyCall) -> str:
+    def line(label: str, turns: Sequence[Task | NumPyCall]) -> str:
         def varying(texts: Sequence[str]) -> str:
             shown = texts if len(texts) <= 3 else [*texts[:2], "...", texts[-1]]
             return texts[0] if len({*texts}) == 1 else f"({', '.join(shown)})[turn]"
 
-        task, label = turns[0], labels[next(numbers)]
+        task = turns[0]
         columns = zip(*map(texts_of, turns), strict=True)
         given = [*map(varying, columns)]
         if isinstance(task, NumPyCall):
             return f"{given[-1]} = {label}({', '.join(given[:-1])})  # NumPy runs this"
-        note = f"  # in {task.parts} parts, on {task.threads} cores" * (task.parts > 1)
-        return f"{label}({', '.join(given)}){note.replace('1 cores', '1 core')}"
+        note = f"  # in {task.parts} parts" * (task.parts > 1)
+        return f"{label}({', '.join(given)}){note}"
 
     def texts_of(task: Task | NumPyCall) -> list[str]:
         if isinstance(task, NumPyCall):
@@ -110,8 +107,8 @@ def _calls(tasks: Sequence[Task | NumPyCall], labels: list[str]) -> list[str]:
     lines, start = [], 0
     while start < len(tasks):
         period, count = _repetition(labels, start)
-        numbers, end = itertools.count(start), start + period * count
-        body = [line(*tasks[first:end:period]) for first in range(start, start + period)]
+        end = start + period * count
+        body = [line(labels[i], tasks[i:end:period]) for i in range(start, start + period)]
         lines += block(f"for turn in range({count})", body) if count > 1 else body
         start = end
     return lines

@@ -53,6 +53,10 @@ class Loop:
     cost: int = 0
     is_product: bool = False  # its body is one sum of products, each factor of which is reused
 
+    @property
+    def factors(self) -> tuple[View, ...]:
+        return self.body[0].formula.operands if self.is_product else ()
+
 
 class Draw(NamedTuple):
     """Fills `target` with the random numbers that belong to `key`."""

@@ -112,7 +112,7 @@ def _lowered(step: Value) -> Value:
         if getattr(function, "__name__", "") == "__call__":  # of a ufunc
             function = getattr(function, "__self__", None)
     rule = _RULES.get(function) if isinstance(function, Hashable) else None
-    return (rule and rule(step, *args, **kwargs)) or step
+    return (rule and args and rule(step, *args, **kwargs)) or step
 
 
 def _traced(definition: Callable[..., Any], step: Value) -> Value:
@@ -167,7 +167,7 @@ def _matmul(step: Value, a: Value, b: Value, **options: Any) -> Value | None:
 
 def _vecdot(step: Value, a: Value, b: Value, **options: Any) -> Value | None:
     labels = map(_with_batch, (["inner"], ["inner"], []), (a, b, step))
-    return None if options else _contraction(step, a, b, [*labels])
+    return None if options or step.args != (a, b) else _contraction(step, a, b, [*labels])
 
 
 def _vdot(step: Value, a: Any, b: Any) -> Value | None:
@@ -223,22 +223,20 @@ def _index(index: Any, shape: Shape) -> tuple[Callable[[Any], Any], list[Value],
     """`x[index]` as `view(x)[*indices].transpose(axes)`. None for masks and other rare indices."""
     parts = [*index] if type(index) is tuple else [index]
     parts = [constant(np.array(p)) if isinstance(p, list | np.integer) else p for p in parts]
-    arrays = [part for part in parts if type(part) is Value]
-    is_basic = [
-        p is None or p is ... or type(p) is slice or (type(p) is int and not arrays) for p in parts
-    ]
-    chosen = [i for i, basic in enumerate(is_basic) if not basic]
-    if any(type(parts[i]) not in (int, Value) for i in chosen) or any(
-        x.dtype.kind not in "iu" for x in arrays
-    ):
+    if is_basic(tuple(parts)):
+        chosen = []
+    else:  # beside an array, a whole number counts as one too
+        parts = [constant(np.array(p)) if type(p) is int else p for p in parts]
+        chosen = [i for i, part in enumerate(parts) if not is_basic(part)]
+    if not all(type(parts[i]) is Value and parts[i].dtype.kind in "iu" for i in chosen):
         return None
-    basic = [part if is_basic[i] else slice(None) for i, part in enumerate(parts)]
+    basic = [slice(None) if i in chosen else part for i, part in enumerate(parts)]
     basic += [] if ... in basic else [...]
     sliced = np.broadcast_to(0, shape)[*basic].shape
     axes = [i if i < basic.index(...) else i - len(basic) for i in chosen]
     indices = []
     for i, axis in zip(chosen, axes, strict=True):
-        x = _cast(parts[i] if type(parts[i]) is Value else constant(np.array(parts[i])), INT64)
+        x = _cast(parts[i], INT64)
         indices.append(Value(in_range, (x, sliced[axis]), x.shape, INT64))
     # The indices' axes take the place of those that they index, if those are neighbours.
     count = len(np.broadcast_shapes(*(x.shape for x in indices)))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .ir import DType
 from .loops import Draw, Loop, NumPyCall, Stage, Statement, cost_of, leaves, relocated
 from .machine import Machine
-from .memory import Shape, View, new_view
+from .memory import Shape, View, dense, new_view
 
 # Moving data between cores is slow, so a short program or a short loop stays on one.
 _WORTH_THREADS = 6_000_000  # operations on single numbers
@@ -70,7 +70,7 @@ class Task(NamedTuple):
 
     @property
     def parts(self) -> int:
-        return -(-self.length // self.chunk)
+        return _ceil_div(self.length, self.chunk)
 
 
 class Schedule:
@@ -81,9 +81,7 @@ class Schedule:
         is_small = work < _WORTH_THREADS and largest < 2 * _CACHE
         self.machine = machine._replace(threads=1) if is_small else machine
         # How many products have a factor at each place. One copy of it would serve them all.
-        self._uses = Counter(
-            x[:2] for p in loops if p.is_product for x in p.body[0].formula.operands
-        )
+        self._uses = Counter((x.buffer, x.offset) for loop in loops for x in loop.factors)
         self.tasks: list[Task | NumPyCall] = []
         self.work = 0  # roughly, in instructions
         self._packed: dict[Any, View] = {}
@@ -107,10 +105,12 @@ class Schedule:
         vector = min(reversed(range(len(costs))), key=costs.__getitem__)
         widths = [1] * len(loop.shape)
         if loop.is_product:
+            # A tile's sums take three quarters of the registers, and its factors the rest.
             columns = min(lanes * self.machine.registers // 8, loop.shape[vector])
-            factors = loop.body[0].formula.operands
-            if may_pack and (scattered := [x for x in factors if _is_scattered(x, loop, vector)]):
-                return self._add(self._packing(loop, scattered, vector, columns), may_pack=False)
+            if may_pack and (
+                factors := [x for x in loop.factors if _is_scattered(x, loop, vector)]
+            ):
+                return self._add(self._packing(loop, factors, vector, columns), may_pack=False)
             widths[vector] = min(lanes * 2, columns) if vector in loop.reduced else columns
         elif costs[vector] < math.inf:
             widths[vector] = _lanes(loop, vector, lanes)
@@ -119,49 +119,39 @@ class Schedule:
         threads = max(1, min(self.machine.threads, work // _WORTH_A_THREAD))
         split, chunk = _split(loop, threads, work >= 2 * _WORTH_A_THREAD)
         if split == vector:
-            chunk = min(-(-chunk // widths[vector]) * widths[vector], loop.shape[vector])
+            chunk = min(_ceil_div(chunk, widths[vector]) * widths[vector], loop.shape[vector])
         if loop.is_product:
-            rows = _row_axis(loop, vector)
-            height = self.machine.registers * 3 // 4 // -(-widths[vector] // lanes)
+            rows, registers = _row_axis(loop, vector), self.machine.registers
+            tallest = min(registers * 3 // 4 // _ceil_div(widths[vector], lanes), registers // 2)
             length = chunk if rows == split else loop.shape[rows]
-            widths[rows] = -(
-                -length // -(-length // min(height, self.machine.registers // 2))
-            )  # tiles of even height
+            widths[rows] = _ceil_div(length, _ceil_div(length, tallest))  # tiles of even height
         self._add_task(loop, (*widths,), vector, split, chunk, threads)
 
     def _packing(self, loop: Loop, factors: list[View], vector: int, columns: int) -> Loop:
-        """Copy the factors that a vector cannot be loaded from, in the order of their use."""
+        """The product with copies of these factors, which lie in the order of their use."""
         if vector not in loop.reduced and loop.shape[vector] % columns == 0:  # panel by panel
             panels = (loop.shape[vector] // columns, columns)
             shape = loop.shape[:vector] + panels + loop.shape[vector + 1 :]
             reduced = tuple(axis + (axis > vector) for axis in loop.reduced)
-            loop, vector = (
-                _seen(loop, lambda view: view.reshaped(shape), shape, reduced),
-                vector + 1,
-            )
+            loop = _seen(loop, lambda view: view.reshaped(shape), shape, reduced)
+            factors, vector = [x.reshaped(shape) for x in factors], vector + 1
         order = sorted(range(len(loop.shape)), key=lambda axis: axis == vector)
-        packed = {}
-        for x in (factor.reshaped(loop.shape) for factor in factors):
-            axes = [axis for axis in order if x.strides[axis]]
-            source = x.along(x.shape, axes)
-            if source not in self._packed:  # each step of a recurrence needs the same weights
-                copy = self._packed[source] = new_view(source.shape, x.dtype)
-                copy.buffer.readers.append((-1, copy))
-                self._add(Loop(source.shape, (), [Statement("store", copy, source)], cost=2))
-            copy, strides = (
-                self._packed[source],
-                dict(zip(axes, self._packed[source].strides, strict=True)),
-            )
-            packed[x] = View(
-                copy.buffer, 0, x.shape, tuple(strides.get(a, 0) for a in range(len(order)))
-            )
-        return replace(loop, body=[relocated(loop.body[0], lambda view: packed.get(view, view))])
+        copies = {x: self._copy_of(x, order) for x in factors}
+        return replace(loop, body=[relocated(loop.body[0], lambda view: copies.get(view, view))])
+
+    def _copy_of(self, x: View, order: list[int]) -> View:
+        source = x.along(x.shape, [axis for axis in order if x.strides[axis]])
+        if source not in self._packed:  # each step of a recurrence needs the same weights
+            copy = self._packed[source] = _between_tasks(source.shape, x.dtype)
+            self._add(Loop(source.shape, (), [Statement("store", copy, source)], cost=2))
+        distinct = tuple(n if stride else 1 for n, stride in zip(x.shape, x.strides, strict=True))
+        return dense(self._packed[source].buffer, distinct, order).along(x.shape, sorted(order))
 
     def _add_task(
         self, loop: Loop, widths: Shape, vector: int, split: int, chunk: int, threads: int
     ) -> None:
         length, body, after, rest = loop.shape[split], loop.body, loop.after, None
-        parts = -(-length // chunk)
+        parts = _ceil_div(length, chunk)
         step_of: dict[View, int] = {}
         if parts > 1 and split in loop.reduced:
             body, after, step_of, rest = _in_two_rounds(loop, parts)
@@ -190,12 +180,23 @@ class Schedule:
             tuple(sorted({chunk % widths[split], length % chunk % widths[split]} - {0})),
             tuple(relocated(statement, place_of) for statement in body),
             tuple(relocated(statement, place_of) for statement in after),
-            terms > (16 * _BLOCK if loop.is_product else 64),
+            terms > (16 * _BLOCK if loop.is_product else 64),  # added up in one lane
         )
         steps = [step_of.get(view, chunk * view.strides[split]) for view in views]
         self.tasks.append(Task(kernel, views, steps, length, chunk, min(threads, parts)))
         if rest:
             self._add(rest)
+
+
+def _ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _between_tasks(shape: Shape, dtype: DType, order: Shape | None = None) -> View:
+    """Memory that the plan does not know of. It counts as read, so that it is really stored."""
+    view = new_view(shape, dtype, order)
+    view.buffer.readers.append((-1, view))
+    return view
 
 
 def _views(loop: Loop) -> list[View]:
@@ -218,12 +219,9 @@ def _simplest(loop: Loop) -> Loop:
     kept = [axis for axis, n in enumerate(loop.shape) if axis not in loop.reduced and n > 1]
     reduced = [axis for axis in loop.reduced if loop.shape[axis] > 1]
     if loop.is_product:
-        small, large = sorted(loop.body[0].formula.operands, key=_extent)
+        large = max(reversed(loop.factors), key=_extent)
         reduced.sort(key=lambda axis: -abs(large.strides[axis]))
-        if (
-            _extent(small) * small.dtype.itemsize > _CACHE
-            or _extent(large) * large.dtype.itemsize > _CACHE
-        ):
+        if _extent(large) * large.dtype.itemsize > _CACHE:
             # The large factor goes by once, and the small one again and again.
             kept.sort(key=lambda axis: not large.strides[axis])
     axes: list[int] = []
@@ -240,9 +238,8 @@ def _simplest(loop: Loop) -> Loop:
     if new == loop.shape and axes == sorted(axes):
         return loop
     order = kept + reduced
-    return _seen(
-        loop, lambda v: v.along(v.shape, order).reshaped(new), new, (*range(count, len(axes)),)
-    )
+    last = tuple(range(count, len(axes)))
+    return _seen(loop, lambda view: view.along(view.shape, order).reshaped(new), new, last)
 
 
 def _extent(view: View) -> int:
@@ -253,27 +250,26 @@ def _cost(loop: Loop, axis: int, lanes: int, uses: Counter[Any]) -> float:
     """Instructions for each element of the loop, if its vectors lie along `axis`."""
     n, size = loop.shape[axis], math.prod(loop.shape)
     terms = math.prod(loop.shape[a] for a in loop.reduced)
-    views, used = _views(loop), n / -(-n // lanes)
+    views, used = _views(loop), n / _ceil_div(n, lanes)
     looked_up = [x for x in views if any(positions.strides[axis] for positions, _ in x.lookups)]
     if loop.body[0].target in looked_up:  # two lanes might add to one element
         return math.inf
     cost = loop.cost / used
     if loop.is_product:
-        a, b = loop.body[0].formula.operands
+        a, b = loop.factors
         cost = (1.5 if a.strides[axis] and b.strides[axis] else 1) / used
     if axis in loop.reduced:  # the lanes have to be added up, and what follows has only one
         cost += (10 + sum(cost_of(s.formula) for s in loop.after)) / terms
     # Scattered elements come one at a time. A product copies them together first, only once.
     scattered = [view for view in views if view.strides[axis] not in (0, 1)] + looked_up
-    factors = loop.body[0].formula.operands if loop.is_product else ()
     outer = {x for s in loop.after for x in (*leaves(s.formula), s.target)}
     outer |= {s.target for s in loop.body if s.reduces}
-    visits = [
-        _extent(x) / max(1, uses[x[:2]]) if x in factors else size / terms if x in outer else size
-        for x in scattered
-    ]
-    visits += [size / 2 for s in loop.body if s.target in scattered and not s.reduces]  # stores
-    return cost + 3 * sum(visits) / size
+    for x in scattered:
+        if x in loop.factors:
+            cost += 3 * _extent(x) / max(1, uses[x.buffer, x.offset]) / size
+        else:
+            cost += 3 / terms if x in outer else 3
+    return cost + 1.5 * sum(s.target in scattered and not s.reduces for s in loop.body)  # stores
 
 
 def _is_scattered(factor: View, loop: Loop, vector: int) -> bool:
@@ -297,8 +293,7 @@ def _lanes(loop: Loop, axis: int, lanes: int) -> int:
 
 def _row_axis(loop: Loop, vector: int) -> int:
     """The axis of a product along which one loaded vector serves several sums."""
-    a, b = loop.body[0].formula.operands
-    shared = [x for x in (a, b) if x.strides[vector]]
+    shared = [x for x in loop.factors if x.strides[vector]] or loop.factors
     axes = [
         axis
         for axis in range(len(loop.shape))
@@ -318,8 +313,7 @@ def _split(loop: Loop, threads: int, is_large: bool) -> tuple[int, int]:
     results = math.prod(shape) // terms
     if loop.reduced and is_large:
         axis, length = loop.reduced[0], shape[loop.reduced[0]]
-        views = loop.body[0].formula.operands if loop.is_product else _views(loop)
-        largest = max(views, key=_extent)
+        largest = max(loop.factors or _views(loop), key=_extent)
         is_outermost = all(abs(largest.strides[a]) < abs(largest.strides[axis]) for a in kept)
         if loop.is_product:
             is_outermost &= terms >= 2 * _BLOCK
@@ -327,7 +321,7 @@ def _split(loop: Loop, threads: int, is_large: bool) -> tuple[int, int]:
         else:
             parts = min(terms // 32, terms * results // 8192)
         if is_outermost and (parts := min(parts, length)) > 1:
-            return axis, -(-length // (1 << (parts - 1).bit_length()))
+            return axis, _ceil_div(length, 1 << (parts - 1).bit_length())  # even for most cores
     if loop.body[0].action == "add_to":  # two threads must not add to one element
         inner = sum((n - 1) * abs(s) for n, s in zip(shape[1:], target.strides[1:], strict=True))
         threads = threads if not target.lookups and abs(target.strides[0]) > inner else 1
@@ -338,7 +332,7 @@ def _split(loop: Loop, threads: int, is_large: bool) -> tuple[int, int]:
     # is the batch: the first axis, unless it is a short one, as of an LSTM's four gates.
     even = [a for a in kept if shape[a] >= 8 * threads or (shape[a] > 4 and not shape[a] % threads)]
     axis = even[0] if even else max(kept, key=shape.__getitem__)
-    return axis, -(-shape[axis] // threads)
+    return axis, _ceil_div(shape[axis], threads)
 
 
 def _in_two_rounds(
@@ -350,15 +344,13 @@ def _in_two_rounds(
     body, combining, steps = [], [], {}
 
     def widened(view: View) -> View:
-        return (
-            view.along(view.shape, kept).reshaped((*shape[:-1], 1)).along(shape, range(len(shape)))
-        )
+        column = view.along(view.shape, kept).reshaped((*shape[:-1], 1))
+        return column.along(shape, range(len(shape)))
 
     for statement in loop.body:
         if statement.reduces:
             order = (len(kept), *statement.target.along(loop.shape, kept).order)
-            partial = new_view(shape, statement.target.dtype, order)
-            partial.buffer.readers.append((-1, partial))
+            partial = _between_tasks(shape, statement.target.dtype, order)
             combining.append(Statement(statement.action, widened(statement.target), partial))
             strides = partial.strides[:-1] + (0,) * len(loop.reduced)
             statement = statement._replace(target=View(partial.buffer, 0, loop.shape, strides))

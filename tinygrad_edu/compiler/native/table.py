@@ -19,6 +19,7 @@ from .schedule import Generator, Kernel, Task
 
 Arrays = tuple[Array, ...]
 _addresses: dict[tuple[Kernel | Generator, Machine], int] = {}
+_numbers = itertools.count()
 
 
 def llvm_source(kernels: dict[str, Kernel | Generator]) -> str:
@@ -40,13 +41,9 @@ def _compiled(kernels: Iterable[Kernel | Generator], target: Machine) -> list[in
         new = [key for key in dict.fromkeys(keys) if key not in _addresses]
         if new:
             named = {f"kernel_{next(_numbers)}": kernel for kernel, _ in new}
-            _addresses.update(
-                zip(new, machine.load(llvm_source(named), named, target), strict=True)
-            )
+            addresses = machine.load(llvm_source(named), named, target)
+            _addresses.update(zip(new, addresses, strict=True))
         return [_addresses[key] for key in keys]
-
-
-_numbers = itertools.count()
 
 
 class Table:
@@ -110,19 +107,19 @@ class Table:
 
         views = _views(call)
         fixed = [None if view.buffer.name else array_of(view, (), 0) for view in views]
-        return lambda arrays, turn: call.function(
-            *[
-                array_of(v, arrays, turn) if x is None else x
-                for v, x in zip(views, fixed, strict=True)
-            ]
-        )
+
+        def run(arrays: Arrays, turn: int) -> None:
+            pairs = zip(views, fixed, strict=True)
+            call.function(*[array_of(view, arrays, turn) if x is None else x for view, x in pairs])
+
+        return run
 
     @property
     def run(self) -> Callable[[Arrays, int, int], int]:
         """`run(arrays, first, end)` does those turns. It is false if one of them had to give up."""
-        return (
-            self._run_with_numpy if self._calls else functools.partial(self._run, self._starts[0])
-        )
+        if self._calls:
+            return self._run_with_numpy
+        return functools.partial(self._run, self._starts[0])
 
     @np.errstate(all="ignore")
     def _run_with_numpy(self, arrays: Arrays, first: int, end: int) -> bool:
@@ -131,7 +128,8 @@ class Table:
                 if not self._run(start, arrays, turn, turn + 1):
                     return False
                 try:
-                    call and call(arrays, turn)
+                    if call:
+                        call(arrays, turn)
                 except Exception:  # such as a singular matrix: the function will say it better
                     return False
         return True
