@@ -31,7 +31,7 @@ def manual_seed(seed: int) -> None:
     """Make initial weights, dropout masks and shuffling repeat exactly."""
     if not isinstance(seed, int | np.integer):
         raise TypeError(f"manual_seed expected a whole number, but found {seed!r}")
-    set_rng_state([int(seed) % 2**63, 0])
+    set_rng_state(np.array([int(seed) % 2**63, 0]))
 
 
 def get_rng_state() -> Array:
