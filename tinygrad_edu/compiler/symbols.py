@@ -159,7 +159,7 @@ class Symbol(DuckArray):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if any(issubclass(kind, Variable) for kind in types):
             return NotImplemented
-        if function is np.may_share_memory:  # whether one is a view of the other
+        if function in (np.may_share_memory, np.result_type):  # no value changes their answers
             return function(*map(concrete, args))
         others = (*args[1:], *kwargs.values())
         if function in _ABOUT_THE_SHAPE and args and not any(type(a) is Symbol for a in others):
@@ -506,7 +506,7 @@ def _broadcast_to(x: AnyArray, shape: Any) -> AnyArray:
     return apply(np.broadcast_to, x, np.broadcast_shapes(shape))
 
 
-_ABOUT_THE_SHAPE = {np.shape, np.ndim, np.size, np.iscomplexobj, np.result_type}
+_ABOUT_THE_SHAPE = {np.shape, np.ndim, np.size, np.iscomplexobj}
 _ABOUT_THE_SHAPE |= {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
 _METHODS = {
     "all", "any", "argmax", "argmin", "argsort", "cumprod", "cumsum", "diagonal", "dot",

@@ -69,9 +69,11 @@ class _ZerosWin(Observer):
         self.carriers = {id(gradient): gradient}  # the arrays that were computed from it
 
     def evaluate(self, op: Op, values: list[Any], options: dict[str, Any]) -> Any:
-        output = op.forward(*values, **options)
         sides = [position for position, value in enumerate(values) if id(value) in self.carriers]
-        if not sides or output.dtype.kind != "f":
+        if not sides:
+            return super().evaluate(op, values, options)
+        output = op.forward(*values, **options)
+        if output.dtype.kind != "f":
             return output
         if len(sides) == 1 and len(values) > 1 and has_nan(output):
             mend = _mended_product if op.traits.bilinear and len(values) == 2 else _mended

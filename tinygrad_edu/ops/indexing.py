@@ -102,7 +102,9 @@ def _setitem_rule(grad: Array, output: Array, x: Array, *pieces: Array, indices:
         count += size
     last = setitem(np.full(x.shape, -1), *numbers, indices=indices)
     parts = [
-        where(last[index] == own, grad[index], 0) if hasattr(piece, "shape") else None
+        where(last[index] == own, getitem(grad, index=index), 0)
+        if hasattr(piece, "shape")
+        else None
         for piece, index, own in zip(pieces, indices, numbers, strict=True)
     ]
     return [where(last < 0, grad, 0), *parts]

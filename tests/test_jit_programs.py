@@ -1,0 +1,62 @@
+"""Programs as people write them give the same with `jit` as without, also on a bad day's data."""
+
+import numpy as np
+import pytest
+
+import tinygrad_edu as tg
+from tinygrad_edu import nn, optim
+
+pytestmark = [
+    pytest.mark.parametrize("backend", ["numpy", "native"]),
+    pytest.mark.filterwarnings("ignore:.* encountered in:RuntimeWarning"),
+]
+
+
+def assert_same(program, backend):
+    """`program(compiled)` builds all that it needs, and returns what it has seen."""
+    tg.manual_seed(0)
+    expected = tg.trees.leaves(program(lambda f: f))
+    tg.manual_seed(0)
+    found = tg.trees.leaves(program(lambda f: tg.jit(f, backend=backend)))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        np.testing.assert_allclose(np.array(ours), np.array(theirs), rtol=1e-9, atol=1e-12)
+
+
+def batches(odd_value):
+    """The fifth of seven holds the odd value."""
+    data = np.random.default_rng(0).normal(size=(7, 5, 3))
+    data[4, 1, 1] = odd_value
+    return data
+
+
+@pytest.mark.parametrize("odd_value", [np.nan, np.inf])
+def test_a_training_step_meets_a_batch_that_is_not_finite(backend, odd_value):
+    def program(compiled):
+        model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2))
+        optimizer = optim.SGD(model.parameters(), lr=0.1)
+
+        @compiled
+        def step(x):
+            optimizer.zero_grad()
+            loss = nn.cross_entropy(model(x), [0, 1, 1, 0, 1])
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        return [step(x) for x in batches(odd_value)], model.state_dict()
+
+    assert_same(program, backend)
+
+
+@pytest.mark.parametrize("power", [None, 2])
+@pytest.mark.parametrize("place", [lambda h: h.argmax(0), lambda h: h > 0], ids=["rows", "mask"])
+def test_a_write_at_places_that_the_data_chooses(backend, place, power):
+    def gradient(data):
+        x = tg.Tensor(data, requires_grad=True)
+        h = x * 2
+        h[place(h)] = x[0, 0]
+        (h**power if power else h).sum().backward()
+        return x.grad
+
+    assert_same(lambda compiled: [*map(compiled(gradient), batches(np.nan))], backend)
