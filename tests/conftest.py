@@ -22,4 +22,5 @@ def forget_users_ops():
     registry._ops.clear()
     registry._ops.update(before)
 
+
 collect_ignore = ["torch_programs"]  # scripts, which test_torch_programs.py runs

@@ -76,7 +76,9 @@ max_pool2d = register_op(
 
 def _first_max_pool_rule(grad: Array, output: Array, x: Array, window: Window) -> Array:
     cells = window.size[0] * window.size[1]
-    ranks = np.arange(cells, 0, -1, dtype=np.min_scalar_type(cells)).reshape(*window.size, 1, 1, 1, 1)
+    ranks = np.arange(cells, 0, -1, dtype=np.min_scalar_type(cells)).reshape(
+        *window.size, 1, 1, 1, 1
+    )
     ranked = _winners(x, output, window=window) * ranks
     return fold(grad * (ranked == np.max(ranked, (0, 1))), window=window, shape=x.shape)
 

@@ -69,7 +69,7 @@ class PageTensors:
     def _jumps(self, node: Node) -> list[tuple[int, str]]:
         ops, number = self._outline.ops, self._narrator.number
         users = self._outline.users.get(node, [])
-        ends = dict.fromkeys([*users[: -_MOST_JUMPS : -1], *users[:1]])
+        ends = dict.fromkeys([*users[:-_MOST_JUMPS:-1], *users[:1]])
         jumps = [(at, "sends it a gradient") for at in ends]
         if node in self._outline.index:
             jumps.append((self._outline.index[node], "passes its gradient on"))
