@@ -52,3 +52,40 @@ def test_quoted_code_is_the_real_code():
     assert len(quotes) >= 3
     for quote in quotes:
         assert any(unindented(quote) in source for source in sources), quote
+
+
+def broken_links(page):
+    """The relative links of a page that lead to no file, or to no heading in that file."""
+
+    def prose(path):
+        return re.sub(r"^ *```.*?^ *```", "", path.read_text("utf-8"), flags=re.S | re.M)
+
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", prose(path), re.M)
+        return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+    def works(link):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    links = re.findall(r"\]\((?!https?:)(\S+?)\)", re.sub(r"`[^`]*`", "", prose(page)))
+    return [link for link in links if not works(link)]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    assert broken_links(page) == []
+
+
+def test_a_broken_link_is_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# The `jit`, 1\n[a](#the-jit-1) [b](page.md#gone) ![c](gone.svg) `f[0](x)`\n")
+    assert broken_links(page) == ["page.md#gone", "gone.svg"]
+
+
+def test_the_readme_lists_every_page_and_example():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    for pattern in ("docs/*.md", "examples/*.py", "examples/*.ipynb"):
+        for path in ROOT.glob(pattern):
+            assert f"({path.relative_to(ROOT).as_posix()})" in readme
