@@ -106,6 +106,10 @@ x = ids(5, 2, 3); y = torch.roll(x, 1, 1); y[:, 0] = 7; z = x.repeat(2, 1); z[0]
 x = c(2, 2); x.contiguous().add_(1); x.t().contiguous().add_(1); x.float().add_(1); x.to('cpu').add_(1); x
 x = ids(5, 2, 3); row, old = x[1], x.clone(); x[1, 2] += 1; x[0] *= x[1]; x[:, 0] -= 2; x, row, old
 x = torch.zeros(200, 100); row = x[1]; x[1, 2] += 1; x[1][3] += 2; x[0] += t(100); x[:2], row
+y = F.conv2d(t(1, 1, 4, 4), t(2, 1, 2, 2)); v = y.view(1, -1); y.neg_(); v[0, :3] += 1; v *= 2; y, v
+x = c(); v, u = x.view(1), x.unsqueeze(0); x += 1; u *= 2; v[0] -= 5; x, v, u
+x = t(3, 3); x[[[0, 1], [1, 2]]], x[[torch.tensor(0), torch.tensor(2)]], x[[0, np.int64(2)]]
+m = nn.Module(); m.register_buffer('a', c(2).requires_grad_()); len([*m.parameters()]), *m.buffers()
 x = c(3); y = x.detach(); y += 1; x *= 2; x, y
 x = torch.zeros(3, dtype=torch.long); x[0] = torch.tensor(2.0); x.copy_(x + 0.5); x
 x = torch.zeros(2, 3); x[0] = torch.arange(3); x[1, :2] = True; x.scatter_(1, ids(3, 2, 1), 5); x

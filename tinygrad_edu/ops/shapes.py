@@ -49,7 +49,7 @@ def astype(x: Array, dtype: Any) -> Array:
     return _astype(x, dtype=np.dtype(np.float32 if np.dtype(dtype) == np.float16 else dtype))
 
 
-_reshape = rearranging(
+reshape_op = rearranging(
     "reshape",
     lambda x, shape: x.reshape(shape),
     lambda grad, output, x, shape: grad.reshape(x.shape),
@@ -58,7 +58,7 @@ _reshape = rearranging(
 
 @unary
 def reshape(x: Array, shape: int | Sequence[int]) -> Array:
-    return _reshape(x, shape=shape)
+    return reshape_op(x, shape=shape)
 
 
 @unary

@@ -19,6 +19,8 @@ def located(input: Any, index: Any) -> tuple[Any, Any]:
     """A tensor and a NumPy index into it, which together mean PyTorch's `input[index]`."""
     if type(index) is slice or (type(index) is int and input.ndim > 1):
         return input, index
+    if type(index) is list and len(index) < 32 and not all(map(np.isscalar, index)):
+        index = tuple(index)  # PyTorch still follows this rule of early NumPy
     parts = [*map(_index_part, index if isinstance(index, tuple) else (index,))]
     kinds = set(map(type, parts))
     if kinds == {int} and len(parts) == input.ndim:

@@ -11,6 +11,7 @@ import numpy as np
 from .. import ops
 from ..core import Variable, value_of
 from ..ops.shapes import along
+from ..writes.views import reshaped_view
 from .dtypes import cast, dtype_of, promoted
 from .spelling import Dim, Function, both, function, method, sizes_in
 
@@ -33,15 +34,15 @@ def reshape(input: Any, *sizes: Any, shape: Any = None) -> Any:
 
 @method
 def view(input: Any, *sizes: Any, size: Any = None) -> Any:
-    return ops.reshape(input, sizes_in(sizes, size))
+    return reshaped_view(input, sizes_in(sizes, size))
 
 
-method(lambda input, other: view(input, other.shape), "view_as reshape_as")
+method(lambda input, other: view(input, other.shape), "view_as")
+method(lambda input, other: reshape(input, other.shape), "reshape_as")
 both(lambda input: ops.ravel(input), "ravel")
 both(lambda input: ops.copy(input), "clone")
 both(lambda input: math.prod(input.shape), "numel")
 both(lambda input: dtype_of(input).kind == "f", "is_floating_point")
-both(lambda input, dim: ops.expand_dims(input, dim), "unsqueeze")
 both(
     lambda input, source, destination: ops.moveaxis(input, source, destination), "movedim moveaxis"
 )
@@ -79,6 +80,11 @@ def flatten(input: Any, start_dim: int = 0, end_dim: int = -1) -> Any:
     if start >= stop:
         raise RuntimeError(f"flatten found start_dim={start_dim} after end_dim={end_dim}")
     return ops.reshape(input, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
+
+
+@both
+def unsqueeze(input: Any, dim: int) -> Any:
+    return ops.expand_dims(input, dim) if input.ndim or dim not in (0, -1) else view(input, 1)
 
 
 @both

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .. import tensors
-from ..core import PYTHON_NUMBERS, Node, Notes, Shape, Variable, value_of
+from ..core import PYTHON_NUMBERS, Node, Notes, Shape, Variable, is_tracked, value_of
 from ..core.operands import as_array, user_frame
 from ..guards.conversions import check_explicit
 from ..guards.habits import Count, Missing
@@ -114,7 +114,8 @@ class Tensor(Base):  # type: ignore[misc]
         return map(self.__getitem__, range(len(self)))
 
     def __index__(self) -> int:
-        return operator.index(value_of(self).reshape(()))
+        number: int = operator.index(value_of(self).reshape(()))
+        return number
 
     def __eq__(self, other: object) -> Any:
         is_number = isinstance(other, Variable | int | float | np.generic)
@@ -317,6 +318,8 @@ def legacy_values(args: tuple[Any, ...], dtype: Any) -> Any:
     if len(args) == 1 and not isinstance(args[0], int | np.integer | Size):
         if isinstance(args[0], float):
             raise TypeError(f"expected sizes or a list, but found {args[0]}: use torch.tensor(x)")
+        if is_tracked(args[0]):
+            raise TypeError("this would drop the tensor's graph: use it as it is, or x.float()")
         return values_in(args[0]).astype(dtype)
     return np.zeros(sizes_in(args) if args else 0, dtype)
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..core import Array, Node, Notes, Op, Shape, Variable, next_serial, thread, using
 from ..ops.indexing import getitem, is_basic
 from ..ops.logits import pass_on_logits
-from ..ops.shapes import numbered
+from ..ops.shapes import numbered, reshape_op
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -188,6 +188,15 @@ def view_in(tensor: Variable[Any]) -> View | None:
 def base_of(tensor: Variable[Any]) -> Variable[Any]:
     """The tensor that a write to this one would change."""
     return tensor._source.base if type(tensor._source) is View else tensor
+
+
+def reshaped_view(parent: Variable[Any], shape: Sequence[int]) -> Any:
+    """A reshape that is a view even where NumPy has to copy."""
+    result: Any = reshape_op(parent, shape=shape)
+    if view_in(result) is None:
+        view = View(parent, reshape_op, {"shape": shape}, result.node)
+        result._source, result._memory = view, None
+    return result
 
 
 def rebind(tensor: Variable[Any], node: Node) -> None:

@@ -83,10 +83,12 @@ class Module(nn.Module):
         return MappingProxyType(dict(self.named_parameters(recurse=False)))
 
     def named_parameters(self, prefix: str = "", recurse: bool = True) -> Listing:
-        return _listing(super().named_parameters(), prefix, recurse)
+        named = (pair for pair in super().named_parameters() if isinstance(pair[1], nn.Parameter))
+        return _listing(named, prefix, recurse)
 
     def named_buffers(self, prefix: str = "", recurse: bool = True) -> Listing:
-        return _listing(super().named_buffers(), prefix, recurse)
+        named = self._named(lambda item: not isinstance(item, nn.Parameter | nn.Module))
+        return _listing(named, prefix, recurse)
 
     def named_modules(self, *, prefix: str = "") -> Listing:
         return _listing(super().named_modules(), prefix)
