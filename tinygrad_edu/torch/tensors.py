@@ -106,16 +106,11 @@ class Tensor(Base):  # type: ignore[misc]
     def element_size(self) -> int:
         return dtype_of(self).itemsize
 
-    def __len__(self) -> int:
-        shape = latest(self).value.shape
-        return shape[0] if shape else super().__len__()
-
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
     def __index__(self) -> int:
-        number: int = operator.index(value_of(self).reshape(()))
-        return number
+        return operator.index(value_of(self).reshape(()))
 
     def __eq__(self, other: object) -> Any:
         is_number = isinstance(other, Variable | int | float | np.generic)
