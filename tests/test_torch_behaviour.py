@@ -96,7 +96,7 @@ def test_size_is_still_a_plain_number():
         ("x.sum(layout=1)", "layout"), ("torch.zeros(1, pin_memory=True)", "pin_memory"),
         ("x.gather(0, torch.tensor([-1]))", "from 0 up"), ("x.multinomial(3)", "replacement"),
         ("torch.multinomial(-x, 1)", "softmax"), ("torch.save(nn.ReLU(), 'a')", "state_dict"),
-        ("nn.LazyLinear(2).weight.data", "no values yet"), ("Normal(0, -1)", "scale above 0"),
+        ("nn.LazyLinear(2).weight.numel()", "no values yet"), ("Normal(0, -1)", "scale above 0"),
         ("nn.init.zeros_(nn.LazyLinear(2).bias)", "no values yet"),
         ("tg.jit(nn.LazyLinear(2))(y.detach())", "call the model once"),
         ("__import__('math').exp(y.sum())", "drop the graph"), ("torch.Tensor(y)", "graph"),

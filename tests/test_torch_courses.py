@@ -56,3 +56,12 @@ results = loss, model.state_dict()
 def test_what_would_need_other_hardware_is_refused(call):
     with pytest.raises(NotImplementedError, match=re.search(r"(\w+)\(", call)[1]):
         eval(f"torch.{call}", {"torch": ours})
+
+
+def test_a_lazy_layer_whose_empty_weights_were_filled_starts_as_usual():
+    compare("""
+net = nn.LazyLinear(1)
+empty = net.weight.data.normal_(0, 0.01)
+net.bias.data.fill_(7)
+results = empty, net(torch.ones(3, 2)).shape, net.bias.item() < 1
+""")

@@ -17,7 +17,7 @@ class UninitializedParameter(Parameter):
     def _refuse(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError("a lazy layer's parameter has no values yet: call the model on a batch")
 
-    data = property(_refuse, _refuse)
+    data = property(lambda self: self.new_zeros(0), _refuse)  # textbooks fill it, to no effect
     numel = copy_ = assign = _refuse
 
     def __repr__(self) -> str:
