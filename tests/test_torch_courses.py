@@ -65,3 +65,16 @@ empty = net.weight.data.normal_(0, 0.01)
 net.bias.data.fill_(7)
 results = empty, net(torch.ones(3, 2)).shape, net.bias.item() < 1
 """)
+
+
+def test_a_copied_model_has_no_gradients_and_keeps_its_ties():
+    compare("""
+model = filled(nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)))
+model[1].weight = model[0].weight
+model(torch.ones(2)).sum().backward()
+target = copy.deepcopy(model)
+results = [p.grad for p in target.parameters()]
+target(torch.ones(2)).sum().backward()
+target[0].weight.data.mul_(2)
+results += [(p, p.grad) for net in (model, target) for p in net.parameters()]
+""")

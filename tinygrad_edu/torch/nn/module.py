@@ -1,5 +1,6 @@
 """`Module` and `Parameter`, with PyTorch's rules for what belongs to a module."""
 
+import copy
 import functools
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
@@ -26,6 +27,12 @@ class Parameter(Tensor, nn.Parameter):  # type: ignore[misc]
         if requires_grad:
             expect_floats(data.node.value.dtype)
         nn.Parameter.__init__(self, data, requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """A copied model starts without gradients."""
+        copied = copy.copy(self)
+        copied.grad = None
+        return copied
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
