@@ -78,3 +78,11 @@ target(torch.ones(2)).sum().backward()
 target[0].weight.data.mul_(2)
 results += [(p, p.grad) for net in (model, target) for p in net.parameters()]
 """)
+
+
+def test_loading_reports_success_in_the_words_that_tutorials_show():
+    compare("""
+model = nn.Linear(2, 1)
+partly = model.load_state_dict({"bias": model.bias}, strict=False)
+results = repr(model.load_state_dict(model.state_dict())), repr(partly).partition("(")[2]
+""")

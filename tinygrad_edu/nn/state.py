@@ -16,6 +16,11 @@ class KeyReport(NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]
 
+    def __repr__(self) -> str:
+        if not any(self):
+            return "<All keys matched successfully>"
+        return "KeyReport(missing_keys={}, unexpected_keys={})".format(*self)
+
 
 def snapshot_of(tensor: Tensor) -> Tensor:
     snapshot = tensor.detach()
