@@ -86,3 +86,14 @@ model = nn.Linear(2, 1)
 partly = model.load_state_dict({"bias": model.bias}, strict=False)
 results = repr(model.load_state_dict(model.state_dict())), repr(partly).partition("(")[2]
 """)
+
+
+def test_a_moving_average_by_unfold():
+    compare("""
+x = torch.arange(12.0).view(6, 2).requires_grad_()
+means = x.unfold(0, 3, 1).mean(2)
+means.pow(2).sum().backward()
+results = means, x.grad
+""")
+    with pytest.raises(ValueError, match="unfold"):
+        ours.zeros(4).unfold(0, 2, 2).add_(1)

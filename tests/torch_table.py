@@ -102,6 +102,7 @@ recipes("meshgrid", "t(2), t(3), indexing='ij'", "[t(2), t(3), t(4)], indexing='
 recipes("cat concat concatenate stack", "[x, z, x.double()]", "(x, z), d", "[x, mask], axis=0")
 recipes("cat", "[torch.tensor([]), x], d")
 recipes("hstack vstack row_stack column_stack", "[x, z]")
+recipes("unfold", "x, d, 1, 2", "x, d, n - 1, 1")
 recipes("narrow", "x, d, 1, n - 1", "x, d, -1, 1")
 recipes("select", "x, d, -1")
 recipes("split", "x, 2", "x, [1, n - 1], d")

@@ -11,9 +11,11 @@ import numpy as np
 from .. import ops
 from ..core import Variable, value_of
 from ..ops.shapes import along
-from ..writes.views import reshaped_view
+from ..writes.views import Copy, mark_as_copy, reshaped_view
 from .dtypes import cast, dtype_of, promoted
 from .spelling import Dim, Function, both, function, method, sizes_in
+
+_WINDOWS = Copy("unfold() gives a copy here", "to the original itself")
 
 
 def axis_of(input: Any, dim: int) -> int:
@@ -198,6 +200,18 @@ def narrow(input: Any, dim: int, start: int, length: int) -> Any:
 @both
 def select(input: Any, dim: int, index: int) -> Any:
     return input[along(dim, input.ndim, index)]
+
+
+@method
+def unfold(input: Any, dimension: int, size: int, step: int) -> Any:
+    """Sliding windows, each along a new last dimension."""
+    axis, length = axis_of(input, dimension), input.shape[dimension]
+    if not (0 <= size <= length and step > 0):
+        raise RuntimeError(f"unfold cannot take windows of {size} from {length} in steps of {step}")
+    places = np.arange(0, length - size + 1, step)[:, None] + np.arange(size)
+    windows = ops.copy(ops.moveaxis(ops.take(input, places, axis), axis + 1, -1))
+    mark_as_copy(windows, _WINDOWS, input)
+    return windows
 
 
 @both

@@ -30,7 +30,7 @@ from .spelling import METHODS, absence, only, sizes_in
 
 _COMPUTED = views.Copy("detach() of a computed tensor is a snapshot here", "to the original itself")
 _LACKING = """
-    register_hook stride storage untyped_storage data_ptr as_strided resize_ set_ unfold pin_memory
+    register_hook stride storage untyped_storage data_ptr as_strided resize_ set_ pin_memory
     share_memory_ to_sparse layout real imag mode kthvalue quantile nanmean nansum cummax cummin
 """
 _retained: weakref.WeakSet[Notes] = weakref.WeakSet()
