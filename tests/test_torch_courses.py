@@ -95,5 +95,35 @@ means = x.unfold(0, 3, 1).mean(2)
 means.pow(2).sum().backward()
 results = means, x.grad
 """)
-    with pytest.raises(ValueError, match="unfold"):
-        ours.zeros(4).unfold(0, 2, 2).add_(1)
+    x = ours.zeros(4)
+    with pytest.raises(RuntimeError, match="unfold"):
+        x.unfold(0, 2, 2).add_(1)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_a_translator_with_every_mask(norm_first):
+    compare(f"""
+options = dict(batch_first=True, norm_first={norm_first}, layer_norm_eps=0.1, activation="gelu")
+model = filled(nn.Transformer(4, 2, 1, 2, 6, 0.0, **options))
+src, tgt = torch.arange(40.0).cos().view(2, 5, 4), torch.arange(24.0).sin().view(2, 3, 4)
+causal, padding = model.generate_square_subsequent_mask(3), src[..., 0] < -0.7
+masks = src[0] @ src[1].T, causal, tgt[0] @ src[0].T, padding, tgt[..., 1], src[..., 2]
+out = model(src, tgt, *masks)
+(out * tgt).sum().backward()
+results = causal, out, {{name: p.grad for name, p in model.named_parameters()}}
+""")
+
+
+def test_a_language_model_that_replaces_the_decoder_of_a_transformer():
+    compare("""
+class Model(nn.Transformer):
+    def __init__(self):
+        super().__init__(d_model=4, nhead=2, dim_feedforward=6, num_encoder_layers=2)
+        self.decoder = nn.Linear(4, 7)
+
+    def forward(self, src):
+        return self.decoder(self.encoder(src, mask=torch.log(torch.tril(torch.ones(3, 3)))))
+
+model = filled(Model()).eval()
+results = model(torch.arange(24.0).sin().view(3, 2, 4)), model.state_dict()
+""")

@@ -50,6 +50,8 @@ run(nn.GRU(3, 2), t(4, 3), t(1, 2))
 run(nn.RNNCell(3, 2), t(2, 3)), run(nn.GRUCell(3, 2), t(2, 3)), *run(nn.LSTMCell(3, 2), t(2, 3))
 x = t(3, 2, 4); run(nn.MultiheadAttention(4, 2), x, x, x, attn_mask=torch.ones(3, 3).triu(1) > 0)
 run(nn.TransformerEncoderLayer(4, 2, 8, 0.0, F.gelu, batch_first=True), t(2, 3, 4))
+run(nn.TransformerDecoder(nn.TransformerDecoderLayer(4, 2, 8, 0.0), 2), t(3, 2, 4), t(5, 2, 4))
+run(nn.Transformer(4, 2, 1, 1, 8, 0.0), t(5, 2, 4), t(3, 2, 4))
 run(nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, 0.0), 2), t(3, 2, 4))
 [f(t(3, 2), c(3, 2)) for f in (nn.MSELoss(), nn.L1Loss(), nn.SmoothL1Loss(), nn.HuberLoss())]
 nn.MSELoss()(t(3), c(3).double()), F.l1_loss(t(3), c(3).double()), F.l1_loss(t(3), ids(3, 3))

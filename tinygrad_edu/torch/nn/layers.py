@@ -1,9 +1,11 @@
 """Each of the library's layers as a PyTorch module: in float32, and with PyTorch's defaults."""
 
 import inspect
+import math
 from typing import Any, Self
 
 from ... import nn, tensors
+from ..creation import full
 from ..devices import check_device
 from ..dtypes import numpy_dtype
 from ..tensors import Tensor
@@ -113,6 +115,12 @@ class Embedding(nn.Embedding):
         layer = cls(len(embeddings), embeddings.shape[1], padding_idx)
         layer.weight = Parameter(embeddings.detach(), not freeze)
         return layer
+
+
+class Transformer(nn.Transformer):
+    @staticmethod
+    def generate_square_subsequent_mask(sz: int, device: Any = None, dtype: Any = None) -> Any:
+        return full((sz, sz), -math.inf, dtype=dtype, device=device).triu(1)
 
 
 class Sequential(nn.Sequential):
