@@ -10,7 +10,7 @@ from oracle import assert_same, check_derivatives, gradients, slope
 
 import tinygrad_edu as tg
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:numpy.isfortran")  # which SciPy calls
 
 
 def rotation(size, seed=0):
@@ -96,7 +96,6 @@ def test_the_logarithm_at_the_identity_where_the_eigenvectors_get_no_gradient():
     assert_same(found, [[0, 0], [1, 0]])
 
 
-@pytest.mark.filterwarnings("ignore:numpy.isfortran is deprecated")  # SciPy calls it
 def test_the_matrix_exponential_of_a_kernel_matrix_against_scipy():
     x, rng = np.linspace(0, 1, 40), np.random.default_rng(0)
     kernel, weights = np.exp(-((x[:, None] - x[None]) ** 2)) / 20, rng.normal(size=(40, 40))
