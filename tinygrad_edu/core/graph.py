@@ -124,11 +124,11 @@ class Op:
     def apply(self, /, *operands: Data, **options: Any) -> Array: ...
     def apply(self, /, *operands: Any, **options: Any) -> Any:
         """On plain data, run the forward. On tensors, also record the call in a new node."""
-        mode, kind = thread.mode, None
-        inputs, values, tracked, plain = [*operands], [], [], []
+        mode, kind = thread.mode, None  # `kind` becomes the result's class, if it is a tensor
+        inputs, values, tracked, plain = [*operands], [], [], []  # the last two hold positions
         for position, operand in enumerate(operands):
             if isinstance(operand, Variable):
-                is_direct = type(operand._source) is Node and not mode.observer
+                is_direct = type(operand._source) is Node and not mode.observer  # saves a call
                 node = inputs[position] = operand._source if is_direct else operand.node
                 if node.requires_grad and mode.recording:
                     tracked.append(position)
