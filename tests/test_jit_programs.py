@@ -60,3 +60,33 @@ def test_a_write_at_places_that_the_data_chooses(backend, place, power):
         return x.grad
 
     assert_same(lambda compiled: [*map(compiled(gradient), batches(np.nan))], backend)
+
+
+def _gradient_of_weights(x, w):
+    w.grad = None
+    (w * x).sum().backward()
+    return [w.grad]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        _gradient_of_weights,
+        lambda x, w: [y := tg.exp(tg.Tensor(x)), y],
+        lambda x, w: [(y := tg.exp(tg.Tensor(x)))[:2], y],
+        lambda x, w: [x[:2]],
+    ],
+    ids=["gradient", "twice", "view of a result", "view of an array"],
+)
+def test_a_write_that_would_show_elsewhere_is_not_lost(backend, function):
+    compiled, w = tg.jit(function, backend=backend), tg.ones(3, requires_grad=True)
+    for _ in range(5):
+        result = compiled(np.ones(3), w)[0]
+        with pytest.raises((RuntimeError, ValueError), match=r"returns copies|read-only"):
+            result += 1
+        own = result.copy()
+        own += 1
+        np.testing.assert_array_equal(own, result + 1)
+    stack = compiled.repeat(3, np.ones(3), w)[0]
+    stack *= 0
+    assert not stack.any()

@@ -467,7 +467,8 @@ def test_results_do_not_share_memory(jit):
         *arrays, same = function(x)
         assert same is w
         assert [a.tolist() for a in arrays] == [[3, 4], [4, 3], [3, 4], [4, 5], [4, 5], [0, 0]]
-        for array in arrays:
+        assert not any(array.flags.writeable for array in arrays[:2])  # a write was meant for x
+        for array in arrays[2:]:
             array[:] = -1
     assert x.tolist() == [3, 4]
 

@@ -85,12 +85,14 @@ class Interface:
             if not isinstance(leaf, Result):
                 name = self.names.name
                 return f"{name(copy.deepcopy)}({name(leaf)})" if type(leaf) is list else name(leaf)
-            if leaf.kind is None:
-                return results[leaf.position]
-            kind, grad = self.names.name(leaf.kind), leaf.grad
-            grad = results[grad] if type(grad) is int else self.names.name(grad)
-            made = f"tensor({kind}, {results[leaf.position]}, {leaf.is_tracked}, {grad})"
-            return f"{self.names.name(copy_of_view)}({made}, {leaf.base})" if leaf.base else made
+            made = results[leaf.position]
+            if leaf.kind is not None:
+                kind, grad = self.names.name(leaf.kind), leaf.grad
+                grad = results[grad] if type(grad) is int else self.names.name(grad)
+                made = f"tensor({kind}, {made}, {leaf.is_tracked}, {grad})"
+            if leaf.is_shared:
+                return f"{self.names.name(copy_of_view)}({made}, {leaf.base})"
+            return made
 
         parts = [*map(built, leaves(self.form))]
         if isinstance(self.form, Result | Held):

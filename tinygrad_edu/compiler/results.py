@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, Node, Notes, Op, Variable
+from ..core import Array, Node, Notes, Op, Variable, read_only
 from ..writes.views import Copy, mark_as_copy
 from .errors import refusal
 
@@ -34,6 +34,7 @@ class Result:
     kind: type[Variable[Any]] | None = None  # of a tensor
     is_tracked: bool = False
     grad: Any = None  # the position of its gradient, or a NumPy scalar that is the gradient
+    is_shared: bool = False  # whether, without `jit`, a write to it would show somewhere else
     base: str | None = None  # the holder of the outside tensor that it was a view of
 
 
@@ -64,7 +65,9 @@ def result_tensor(
     return tensor
 
 
-def copy_of_view(result: Variable[Any], base: Variable[Any]) -> Variable[Any]:
-    """Without `jit`, a write to this result would reach `base`. It must not be lost in silence."""
+def copy_of_view(result: Any, base: Variable[Any] | None) -> Any:
+    """Without `jit`, a write to this result would show elsewhere, so it must not go unnoticed."""
+    if not isinstance(result, Variable):
+        return read_only(result)
     mark_as_copy(result, Copy("a compiled function returns copies", "to it directly"), base)
     return result

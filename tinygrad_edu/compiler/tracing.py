@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -153,6 +154,10 @@ class Trace(Borrower):
 
     def _note_results(self, returned: Any) -> None:
         self.arrays: list[Array] = []  # of the results, this time
+        # In how many ways the caller can get at each tensor's elements.
+        ways = Counter(id(base_of(x)) for x in leaves(returned) if isinstance(x, Variable))
+        ways.update(id(x) for t in self.outside for x in (t, latest(t).notes.grad))
+        given = [x for x in self.arguments.given if isinstance(x, np.ndarray)]
 
         def position_of(data: Any) -> int:
             self.program.results.append(value_for(_array_in(data)))
@@ -169,9 +174,11 @@ class Trace(Borrower):
                     grad = position_of(grad)
                 base = self.outside.get(base_of(leaf))
                 kind, is_tracked = leaf.result_class, leaf.node.requires_grad
-                return Result(position_of(leaf), kind, is_tracked, grad, base and base.holder)
+                is_shared, holder = ways[id(base_of(leaf))] > 1, base and base.holder
+                return Result(position_of(leaf), kind, is_tracked, grad, is_shared, holder)
             if isinstance(leaf, Symbol | np.ndarray | np.generic):
-                return Result(position_of(leaf))
+                is_view = any(np.may_share_memory(concrete(leaf), x) for x in given)
+                return Result(position_of(leaf), is_shared=is_view)
             if not isinstance(leaf, int | float | complex | str | list):
                 raise refusal(
                     f"the function returned a {type(leaf).__name__}, which a replay cannot build",
