@@ -90,3 +90,15 @@ def test_a_write_that_would_show_elsewhere_is_not_lost(backend, function):
     stack = compiled.repeat(3, np.ones(3), w)[0]
     stack *= 0
     assert not stack.any()
+
+
+def test_float16_data_is_computed_in_float32(backend):
+    def squares(x):
+        return (tg.Tensor(x) * x).sum(), tg.exp(x[0] / 200)
+
+    data = (300 * batches(1.0)).astype(np.float16)  # whose squares are too large for float16
+    compiled = tg.jit(squares, backend=backend)
+    for x in data:
+        for ours, theirs in zip(compiled(x), squares(x), strict=True):
+            assert ours.dtype == theirs.dtype == np.float32
+            np.testing.assert_allclose(np.array(ours), np.array(theirs), rtol=1e-6)

@@ -87,7 +87,7 @@ def as_array(data: Any) -> Array:
     if type(data) is np.ndarray and data.dtype in _USUAL:
         return data
     if isinstance(data, DuckArray):
-        return data  # type: ignore[return-value]
+        return _at_least_float32(data)  # type: ignore[arg-type]
     if isinstance(data, list | tuple):
         _refuse_tracked_items(data)
     elif isinstance(data, np.ndarray) and hasattr(data, "mask") and np.any(data.mask):
@@ -103,6 +103,10 @@ def as_array(data: Any) -> Array:
         raise TypeError(f"found {kind} data (dtype {array.dtype}), but expected real numbers")
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder())
+    return _at_least_float32(array)
+
+
+def _at_least_float32(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype == np.float16 else array
 
 
