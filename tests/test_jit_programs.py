@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tinygrad_edu as tg
-from tinygrad_edu import nn, optim
+from tinygrad_edu import nn, optim, torch
 
 pytestmark = [
     pytest.mark.parametrize("backend", ["numpy", "native"]),
@@ -102,3 +102,43 @@ def test_float16_data_is_computed_in_float32(backend):
         for ours, theirs in zip(compiled(x), squares(x), strict=True):
             assert ours.dtype == theirs.dtype == np.float32
             np.testing.assert_allclose(np.array(ours), np.array(theirs), rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (1, 3), (40, 3)])
+def test_a_weight_gets_data_of_another_shape(backend, shape):
+    def program(compiled):
+        w = torch.arange(6.0).reshape(2, 3).requires_grad_()
+        sums, rows = compiled(lambda: w.sum(0).detach()), compiled(lambda: torch.ones(len(w)))
+        seen = [(sums(), rows()) for _ in range(5)]
+        w.data = torch.ones(shape)
+        return seen, [(sums(), rows()) for _ in range(5)]
+
+    assert_same(program, backend)
+
+
+def test_a_captured_view_is_taken_again_after_a_write(backend):
+    def program(compiled):
+        w, seen = tg.ones(3), []
+        double = compiled(lambda: view * 2)
+        for _ in range(3):
+            w += 1
+            view = w[:2]
+            seen += [double() for _ in range(4)]
+        return seen
+
+    assert_same(program, backend)
+
+
+def test_a_view_from_outside_cannot_follow_a_write(backend):
+    w, other = torch.ones(3), torch.ones(3)
+
+    @tg.jit(backend=backend)
+    def doubled(view):
+        w.mul_(2)
+        return view.sum()
+
+    for _ in range(4):
+        assert doubled(other[:2]) == 2
+    with pytest.raises(tg.TraceError, match="reads a view of it that was taken outside"):
+        doubled(w[:2])
+    assert w.tolist() == [16, 16, 16]

@@ -223,6 +223,7 @@ class Trace(Borrower):
                     self.flags.append(f"{holder}.{field} = {flag}")
                     self.is_steady = False
         self._note_changed_gradient_tensors()
+        self._note_views_of_changed_tensors()
 
     def _check_write(self, tensor: Variable[Any], before: Before) -> None:
         """A replay can give new values to a leaf, and to nothing else."""
@@ -256,6 +257,22 @@ class Trace(Borrower):
                 self.conditions += [
                     f"{before.holder} is not {w}.node.notes.grad" for w in owners.values()
                 ]
+
+    def _note_views_of_changed_tensors(self) -> None:
+        """A view is an input of its own, so it cannot show a write to its base, as PyTorch's do."""
+        written = {slot.holder for slot in self.program.writes if slot.field == "_value"}
+        changed = {t for t, it in self.outside.items() if t.views_follow and it.holder in written}
+        if any(loan.is_view and loan.source.base in changed for loan in self.loans.values()):
+            raise refusal(
+                "the function changes a tensor, and reads a view of it that was taken outside",
+                "Take the view (a slice, .T, .data or .detach()) inside the function.",
+            )
+        name, places = self.names.name, self.arguments.places
+        self.conditions += [  # nor may a later call bring such a view
+            f"{name(base_of)}({before.holder}) not in {name(changed)}"
+            for tensor, before in self.outside.items()
+            if changed and before.holder in places and tensor not in changed
+        ]
 
     def close(self) -> None:
         """Give the tensors back, with what the function did to them in real arrays."""
@@ -319,8 +336,8 @@ def _conditions_on(
         conditions.append(f"type({it}.value) is {names.name(type(value))}")
     else:
         conditions.append(has_dtype(f"{it}.value", value.dtype, names))
-        if not (node.requires_grad or is_argument):  # such as step counts
-            conditions.append(f"{it}.value.size == {value.size}")
+        if not is_argument:  # PyTorch's `w.data = x` may change it
+            conditions.append(f"{it}.value.shape == {value.shape}")
     if node.notes.grad_age == FRESH:
         conditions.append(f"{it}.notes.grad is {'not ' * (node.notes.grad is not None)}None")
     if node.notes.grad is not None:

@@ -43,6 +43,11 @@ class Variant:
         self.labels = {h: name for h, name in named.items() if name.isidentifier()} | trace.labels
         identities = self._identities(trace, watch.reach.tensors)
         self.conditions = [*self.arguments.conditions, *trace.conditions, *identities]
+        self.conditions += [  # `len(w)` reads no values, and PyTorch's `w.data = x` changes it
+            f"{trace.names.name(tensor)}.shape == {(*tensor.shape,)}"
+            for tensor in watch.reach.tensors
+            if tensor.views_follow and tensor not in trace.outside
+        ]
         self.tensor_conditions = trace.tensor_conditions
         returns_outside_tensor = any(isinstance(leaf, Held) for leaf in leaves(trace.form))
         self.is_steady = trace.is_steady
@@ -111,7 +116,8 @@ class Variant:
             c for it, some in self.tensor_conditions.items() if it not in but for c in some
         ]
         state = f"{self.interface.names.name(self.state_holds, 'state_holds')}(mode)"
-        return [*self.conditions, *on_tensors, state]
+        # The state comes first: a tensor that is out of reach by now may be a stale view.
+        return [*self.conditions, state, *on_tensors]
 
     @functools.cached_property
     def match(self) -> Matcher:
