@@ -16,11 +16,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def forget_users_ops():
-    """An op that one test registers is gone before the next."""
-    before = dict(registry._ops)
-    yield
+    """An op that was registered by another test, or while tests were collected, is gone."""
     registry._ops.clear()
-    registry._ops.update(before)
 
 
 collect_ignore = ["torch_programs"]  # scripts, which test_torch_programs.py runs
