@@ -229,6 +229,14 @@ def test_the_step_is_in_the_address(browser):
         assert step(browser) == expected
 
 
+def test_a_key_right_after_a_click_is_not_undone(browser):
+    browser.open(mlp().html())
+    key = "new KeyboardEvent('keydown', {key: 'ArrowRight'})"
+    browser.js(f"document.getElementById('next').click(), dispatchEvent({key})")
+    browser.js("new Promise(done => setTimeout(done, 100))")
+    assert step(browser) == 3
+
+
 def test_a_step_opens_at_its_top(browser):
     browser.open(mlp().html(), 390, 500, "#step=3")
     text = "document.getElementById('step')"

@@ -49,8 +49,11 @@ function go(number) {
 const hasAddress = location.protocol !== "about:";
 const stepInAddress = () => Number(/^#step=(\d+)$/.exec(location.hash)?.[1] ?? 1);
 
+// The browser reports our own change of address late, perhaps after the next step is shown.
+let remembered = stepInAddress();
+
 function remember() {
-  if (hasAddress && stepInAddress() !== current) location.hash = `step=${current}`;
+  if (hasAddress && stepInAddress() !== current) location.hash = `step=${remembered = current}`;
 }
 
 function writeStep({ title, lines, tensor, targets }) {
@@ -414,7 +417,7 @@ addEventListener("keydown", event => {
   else show(step);
 });
 addEventListener("keyup", remember);  // once for a held key: browsers limit changes of address
-addEventListener("hashchange", () => { if (stepInAddress() !== current) show(stepInAddress()); });
+addEventListener("hashchange", () => { if (stepInAddress() !== remembered) show(remembered = stepInAddress()); });
 addEventListener("pageshow", () => { byId("slider").value = current; });  // over a restored value
 
 setDark(darkSystem.matches);
