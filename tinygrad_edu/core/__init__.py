@@ -12,7 +12,6 @@ from .graph import (
     arraylike,
     is_tracked,
     next_serial,
-    nodes_of,
     value_of,
 )  # fmt: skip
 from .mode import Observer, no_grad, thread, using
@@ -20,6 +19,6 @@ from .registry import register_op
 
 __all__ = [
     "PYTHON_NUMBERS", "Array", "Axis", "Data", "DuckArray", "Node", "Notes", "Observer", "Op",
-    "Shape", "Variable", "arraylike", "is_tracked", "next_serial", "no_grad", "nodes_of",
+    "Shape", "Variable", "arraylike", "is_tracked", "next_serial", "no_grad",
     "own_copy", "read_only", "register_op", "thread", "using", "value_of",
 ]  # fmt: skip

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 from .arrays import PYTHON_NUMBERS, Array, Data
@@ -128,8 +128,7 @@ class Op:
         inputs, values, tracked, plain = [*operands], [], [], []  # the last two hold positions
         for position, operand in enumerate(operands):
             if isinstance(operand, Variable):
-                is_direct = type(operand._source) is Node and not mode.observer  # saves a call
-                node = inputs[position] = operand._source if is_direct else operand.node
+                node = inputs[position] = operand.node
                 if node.requires_grad and mode.recording:
                     tracked.append(position)
                 if kind is None or issubclass(operand.result_class, kind):
@@ -168,13 +167,6 @@ class Op:
 def value_of(data: object) -> Array:
     """The array inside a tensor, or `data` as an array. Callers must not write to it."""
     return data.node.value if isinstance(data, Variable) else as_array(data)
-
-
-def nodes_of(tensors: Iterable[Variable[Any]]) -> list[Node]:
-    """`tensor.node` for many tensors, with one look at the observer."""
-    if thread.mode.observer:
-        return [tensor.node for tensor in tensors]
-    return [t._source if type(t._source) is Node else t.node for t in tensors]
 
 
 def arraylike(data: object) -> Array:

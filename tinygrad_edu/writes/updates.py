@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import ops
-from ..core import Array, Data, Node, Notes, Variable, is_tracked, nodes_of, value_of
+from ..core import Array, Data, Node, Notes, Variable, is_tracked, value_of
 from ..core.backprop import FRESH, MIXED, STALE, noted_gradient
 from ..core.operands import fitted
 from .views import OLD_GRADIENT, mark_as_copy
@@ -15,12 +15,12 @@ AnyTensor: TypeAlias = Variable[Any]
 
 
 def values_of(tensors: Iterable[AnyTensor]) -> list[Array]:
-    return [node.value for node in nodes_of(tensors)]
+    return [tensor.node.value for tensor in tensors]
 
 
 def update(tensors: Sequence[AnyTensor], values: Sequence[Array]) -> None:
     """Point each tensor at a new leaf, or none of them. The tensors now own those arrays."""
-    olds = nodes_of(tensors)
+    olds = [tensor.node for tensor in tensors]
     refuse_mixed_gradients(olds)
     try:
         _point(tensors, olds, values)
@@ -35,8 +35,7 @@ def _point(tensors: Sequence[AnyTensor], olds: list[Node], values: Sequence[Arra
         notes = old.notes
         tensor._source = Node(value, Notes()) if old.op else Node(value, notes, old.requires_grad)
         tensor._memory = None
-        if notes.grad is not None:
-            notes.grad_age = STALE
+        mark_updated(notes)
 
 
 def replace_value(tensor: AnyTensor, value: Array) -> None:
@@ -74,16 +73,12 @@ def set_requires_grad(tensor: AnyTensor, wanted: bool) -> None:
 
 def gradient_of(tensor: AnyTensor) -> Array | None:
     """The tensor's gradient as an array, or None."""
-    return gradients_of([tensor])[0]
+    notes = tensor.node.notes
+    return None if notes.grad is None else noted_gradient(notes)
 
 
 def gradients_of(tensors: Iterable[AnyTensor]) -> list[Array | None]:
-    return [
-        grad
-        if type(grad := node.notes.grad) is np.ndarray or grad is None
-        else noted_gradient(node.notes)
-        for node in nodes_of(tensors)
-    ]
+    return [gradient_of(tensor) for tensor in tensors]
 
 
 def gradient_tensor(tensor: AnyTensor) -> Any:
@@ -124,8 +119,8 @@ def set_gradient(tensor: AnyTensor, grad: Data | None) -> None:
 
 
 def clear_gradients(tensors: Iterable[AnyTensor]) -> None:
-    for node in nodes_of(tensors):
-        notes = node.notes
+    for tensor in tensors:
+        notes = tensor.node.notes
         notes.grad, notes.grad_age = None, FRESH
 
 
